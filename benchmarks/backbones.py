@@ -20,7 +20,8 @@ from structclip.data.splits import split_dataset
 from structclip.distributed.prepare import write_shards
 from structclip.evaluation import Benchmark, extract_image_features, open_benchmark, score_models
 from structclip.evaluation.readers.captioned import build_retrieval_benchmark
-from structclip.model.similarity import TextFeatures, compute_similarity
+from structclip.model.features import TextFeatures
+from structclip.model.similarity import compute_similarity
 from structclip.pipeline.prepare import prepare
 from structclip.sources import Caption, CaptionedImage, Source, open_source
 from structclip.storage import StoragePath

@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from structclip.datasets.synthetic import generate_scene, render_scene
-from structclip.images import DuplicateIndex, compute_perceptual_hash, list_images, load_image
+from structclip.duplicates import DuplicateIndex, compute_perceptual_hash
+from structclip.images import list_images, load_image
 from structclip.storage import StoragePath
 
 WORDS = "sale new spring summer offer free shoes coats today only best price gift shop now open daily fresh".split()  # noqa: SIM905

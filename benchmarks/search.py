@@ -28,7 +28,7 @@ import structclip
 from structclip.images import ImageFile, list_images
 from structclip.inference.model import InferenceModel
 from structclip.inference.transformers_export import save_for_transformers
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 from structclip.search.allocator import retain_freed_memory
 from structclip.search.catalog import CatalogImage, list_catalog
 from structclip.search.embedding import embed_images

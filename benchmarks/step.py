@@ -29,9 +29,10 @@ from structclip.config.settings import (
     Settings,
     TrainSettings,
 )
-from structclip.data.collation import ImageInputs, TextExample, TrainingExample, collate
-from structclip.data.text_packing import TextPacker
-from structclip.data.triple_packing import TriplePacker
+from structclip.data.collation import TextExample, TrainingExample, collate
+from structclip.inputs.images import ImageInputs
+from structclip.inputs.text_packing import TextPacker
+from structclip.inputs.triple_packing import TriplePacker
 from structclip.model.kee import KnowledgeEncoder
 from structclip.model.structure_clip import StructureClip
 from structclip.training.losses import build_loss

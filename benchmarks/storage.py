@@ -21,13 +21,13 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from structclip.config.loading import load_settings
-from structclip.data.collation import ImageInputs
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.leakage import ImageHashes
 from structclip.data.loader import iter_local_batches
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.splits import split_dataset
 from structclip.inference.loading import build_model
+from structclip.inputs.images import ImageInputs
 from structclip.shards.index import get_index_path, write_index
 from structclip.shards.manifest import MANIFEST_FILE, PreparedDataset, get_parser_directory, get_shard_path
 from structclip.shards.schema import read_shard

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from structclip.backbones.base import Backbone
 from structclip.backbones.blocks import has_standard_blocks, linear, run_layer
-from structclip.data.prefix_packing import PackedSequences, build_ancestor_mask
+from structclip.inputs.prefix_packing import PackedSequences, build_ancestor_mask
 
 
 class ClipBackbone(Backbone):

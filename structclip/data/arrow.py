@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from structclip.data.collation import Batch, ImageInputs, MicroBatch
-from structclip.data.prefix_packing import PackedSequences
-from structclip.data.text_packing import PackedTexts
-from structclip.data.triple_packing import PackedTriples
+from structclip.data.collation import Batch, MicroBatch
+from structclip.inputs.images import ImageInputs
+from structclip.inputs.prefix_packing import PackedSequences
+from structclip.inputs.text_packing import PackedTexts
+from structclip.inputs.triple_packing import PackedTriples
 
 # Each named tuple is a struct, and is recognized by its field names.
 _STRUCT_TYPES = {

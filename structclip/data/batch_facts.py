@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from structclip.data.collation import TrainingExample
-from structclip.data.facts import EntityPhrase, Fact, Facts, extract_facts
+from structclip.inputs.facts import EntityPhrase, Fact, Facts, extract_facts
 
 if TYPE_CHECKING:
     from structclip.graphs import Parser

@@ -7,16 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structclip.data.text_packing import PackedTexts, TextPacker
 from structclip.fingerprints import compute_content_id
-
-
-class ImageInputs(NamedTuple):
-    """Pixels, or the cached features of a locked image tower. In a batch, each array has a leading image axis."""
-
-    pixels: Any = None  # uint8 [height, width, 3]
-    embeddings: Any = None  # float32 [dim]
-    patches: Any = None  # float16 [patches, dim]
+from structclip.inputs.images import ImageInputs
+from structclip.inputs.text_packing import PackedTexts, TextPacker
 
 
 class TextExample(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from structclip.data.collation import ImageInputs
 from structclip.errors import StructclipError
+from structclip.inputs.images import ImageInputs
 from structclip.shards.parquet import read_parquet_rows, write_parquet
 from structclip.storage import StoragePath
 

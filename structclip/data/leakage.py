@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from structclip.images import DuplicateIndex, ThumbnailIndex, compute_perceptual_hash, compute_thumbnail_hash
+from structclip.duplicates import DuplicateIndex, ThumbnailIndex, compute_perceptual_hash, compute_thumbnail_hash
 from structclip.shards.index import iter_index
 from structclip.shards.manifest import PreparedDataset
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from structclip.config.settings import BatchSettings
 from structclip.data.batch_facts import build_batch_facts
-from structclip.data.collation import Batch, ImageInputs, TextExample, TrainingExample, collate
+from structclip.data.collation import Batch, TextExample, TrainingExample, collate
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.sampler import BatchIndices, DeterministicBatchSampler
 from structclip.data.subset import DatasetSubset
-from structclip.data.text_packing import TextPacker
 from structclip.data.text_sampling import sample_texts
+from structclip.inputs.images import ImageInputs
+from structclip.inputs.text_packing import TextPacker
 from structclip.shards.pixels import PIXEL_COLUMNS, decode_pixels
 from structclip.shards.schema import CAPTION, read_shard
 from structclip.storage import StoragePath, map_concurrently

@@ -18,7 +18,7 @@ from structclip.images import ImageFile
 
 if TYPE_CHECKING:
     from structclip.inference.model import InferenceModel
-    from structclip.model.similarity import ImageFeatures
+    from structclip.model.features import ImageFeatures
 
 # Fewer images than this don't repay a worker's start.
 _MIN_IMAGES_PER_WORKER = 256
@@ -31,7 +31,7 @@ def extract_image_features(model: InferenceModel, regions: Sequence[ImageRegion]
     import ray
 
     from structclip.distributed.errors import unwrap_ray_errors
-    from structclip.model.similarity import ImageFeatures
+    from structclip.model.features import ImageFeatures
 
     with ray_session(), unwrap_ray_errors():
         nodes = get_node_resources()

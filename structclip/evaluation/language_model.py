@@ -20,8 +20,8 @@ from transformers.utils import cached_file
 from structclip.backbones.blocks import linear
 from structclip.backbones.devices import get_default_device
 from structclip.backbones.precision import resolve_precision
-from structclip.data.prefix_packing import PackedSequences, build_ancestor_mask, pack_prefixes
 from structclip.errors import StructclipError
+from structclip.inputs.prefix_packing import PackedSequences, build_ancestor_mask, pack_prefixes
 
 # Prefix packing needs positions that depend only on `position_ids`, and logits that come from one matrix.
 ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "qwen2", "qwen3")

@@ -25,7 +25,7 @@ from structclip.evaluation.tasks.caption_selection import CaptionSelectionTask
 
 if TYPE_CHECKING:
     from structclip.inference.model import InferenceModel
-    from structclip.model.similarity import ImageFeatures
+    from structclip.model.features import ImageFeatures
 
 MIN_ITEM_COUNT, MIN_TEST_IMAGE_COUNT = 30, 30
 _IMAGE_BATCH_SIZE = 32
@@ -33,7 +33,7 @@ _IMAGE_BATCH_SIZE = 32
 
 def extract_image_features(model: InferenceModel, regions: Sequence[ImageRegion]) -> ImageFeatures:
     """Return the features of one or more regions, in order, computed in this process with a progress bar."""
-    from structclip.model.similarity import ImageFeatures
+    from structclip.model.features import ImageFeatures
 
     batches = []
     with tqdm(desc="images", total=len(regions), unit="", leave=False, disable=None) as progress:

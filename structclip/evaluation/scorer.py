@@ -11,7 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from structclip.model.similarity import ImageFeatures, TextFeatures
+    from structclip.model.features import ImageFeatures, TextFeatures
 
 IMAGE_BLOCK_SIZE, TEXT_BLOCK_SIZE = 256, 512
 # A matrix product can round the scores of equal features differently by position, by a few float32 steps.

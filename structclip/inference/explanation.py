@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from structclip.backbones.devices import to_device
-from structclip.data.fact_packing import ROLES, pack_facts
-from structclip.model.similarity import ImageFeatures, TextFeatures, compute_similarity
+from structclip.inputs.fact_packing import ROLES, pack_facts
+from structclip.model.features import ImageFeatures, TextFeatures
+from structclip.model.similarity import compute_similarity
 
 if TYPE_CHECKING:
     from structclip.model.grounding import GroundingScorer

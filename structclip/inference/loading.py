@@ -12,12 +12,12 @@ from safetensors import safe_open
 from structclip.backbones.devices import get_default_device
 from structclip.backbones.registry import load_backbone
 from structclip.config.settings import Scoring, Settings
-from structclip.data.triple_packing import TriplePacker
 from structclip.errors import StructclipError
 from structclip.graphs import Parser
 from structclip.inference.addresses import locate_model
 from structclip.inference.model import InferenceModel
 from structclip.inference.serialization import read_model
+from structclip.inputs.triple_packing import TriplePacker
 from structclip.model.grounding import GroundingScorer, build_scorer
 from structclip.model.kee import KnowledgeEncoder
 from structclip.model.structure_clip import StructureClip

@@ -14,16 +14,16 @@ from torch import Tensor
 from structclip.backbones.base import Backbone
 from structclip.backbones.devices import to_device
 from structclip.config.settings import GroundingSettings, Scoring
-from structclip.data.collation import ImageInputs
-from structclip.data.facts import extract_facts
-from structclip.data.text_packing import TextPacker
-from structclip.data.triple_packing import TriplePacker
 from structclip.errors import StructclipError
 from structclip.graphs import Parser, SceneGraph
 from structclip.inference.explanation import Explanation, explain_score
 from structclip.inference.image_inputs import ImageLike, is_image_collection, load_image_input
+from structclip.inputs.facts import extract_facts
+from structclip.inputs.images import ImageInputs
+from structclip.inputs.text_packing import TextPacker
+from structclip.inputs.triple_packing import TriplePacker
+from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import build_scorer
-from structclip.model.similarity import ImageFeatures, TextFeatures
 from structclip.model.structure_clip import StructureClip
 
 _IMAGE_BATCH_SIZE = 32

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from structclip.backbones.blocks import BlockRunner
-from structclip.data.triple_packing import TOKENS_PER_PART, TriplePacker
 from structclip.errors import StructclipError
 from structclip.inference.model import InferenceModel
 from structclip.inference.transformers_export import build_transformers_tokenizer, get_model_class_name
+from structclip.inputs.triple_packing import TOKENS_PER_PART, TriplePacker
 from structclip.model.kee import KnowledgeEncoder
 
 TOLERANCE = 1e-4

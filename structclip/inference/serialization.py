@@ -19,10 +19,10 @@ from structclip.backbones.inputs import save_input_files
 from structclip.backbones.registry import load_backbone
 from structclip.backbones.spec import WEIGHTS_FILE, BackboneSpec
 from structclip.config.settings import GroundingSettings, KeeSettings
-from structclip.data.triple_packing import TriplePacker
 from structclip.errors import StructclipError, check_format_version
 from structclip.graphs import Parser
 from structclip.inference.model import InferenceModel
+from structclip.inputs.triple_packing import TriplePacker
 from structclip.model.grounding import GroundingScorer, build_scorer
 from structclip.model.kee import KnowledgeEncoder, migrate_format_1_key
 from structclip.model.structure_clip import StructureClip

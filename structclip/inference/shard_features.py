@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from structclip.backbones.devices import to_device
-from structclip.data.collation import ImageInputs
 from structclip.data.feature_cache import FeatureCache
-from structclip.model.similarity import ImageFeatures
+from structclip.inputs.images import ImageInputs
+from structclip.model.features import ImageFeatures
 from structclip.model.structure_clip import StructureClip
 from structclip.progress import log_progress
 from structclip.shards.pixels import PIXEL_COLUMNS, decode_pixels

@@ -13,11 +13,11 @@ from torch.nn import functional as F
 from structclip.backbones.base import Backbone
 from structclip.backbones.devices import to_device
 from structclip.config.settings import GroundingSettings
-from structclip.data.fact_packing import ROLES, Entries, PackedFacts, assign_roles, pack_facts
-from structclip.data.facts import Fact, Facts
+from structclip.inputs.fact_packing import ROLES, Entries, PackedFacts, assign_roles, pack_facts
+from structclip.inputs.facts import Fact, Facts
+from structclip.model.features import ImageFeatures
 from structclip.model.grounding_head import GroundingHead
 from structclip.model.grounding_logits import PhraseMatcher, build_patch_coordinates
-from structclip.model.similarity import ImageFeatures
 from structclip.model.word_vectors import WordEncoder
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 from structclip.model.word_vectors import WordVectors
 
 KEY_DIM = 64

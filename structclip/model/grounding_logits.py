@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from structclip.data.fact_packing import Phrases
+from structclip.inputs.fact_packing import Phrases
+from structclip.model.features import ImageFeatures
 from structclip.model.grounding_head import Gains, GroundingHead, HeadQueries, RelationQueries, WordQueries
-from structclip.model.similarity import ImageFeatures
 from structclip.model.word_vectors import WordVectors
 
 # Chosen on dev data for ViT-B/32. A head learns a multiplier for each.

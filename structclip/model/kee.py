@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from structclip.backbones.blocks import BlockRunner
 from structclip.config.settings import KeeSettings
-from structclip.data.triple_packing import TOKENS_PER_PART, PackedTriples
+from structclip.inputs.triple_packing import TOKENS_PER_PART, PackedTriples
 
 _FORMAT_1_NAMES = {"entry": "input_projection", "exit": "output_projection", "words": "word_embeddings"}
 

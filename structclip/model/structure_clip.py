@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from structclip.backbones.base import Backbone
-from structclip.data.collation import ImageInputs
-from structclip.data.text_packing import PackedTexts
+from structclip.inputs.images import ImageInputs
+from structclip.inputs.text_packing import PackedTexts
+from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import GroundingScorer
 from structclip.model.kee import KnowledgeEncoder
-from structclip.model.similarity import ImageFeatures, TextFeatures, compute_similarity
+from structclip.model.similarity import compute_similarity
 
 
 class StructureClip(nn.Module):

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from structclip.backbones.base import Backbone
 from structclip.backbones.devices import to_device
-from structclip.data.fact_packing import PackedFacts
-from structclip.data.text_packing import TextPacker
+from structclip.inputs.fact_packing import PackedFacts
+from structclip.inputs.text_packing import TextPacker
 
 # Each template with its neutral word. A word's vector is the difference between the two embeddings, which removes
 # what all prompts of that template have in common.

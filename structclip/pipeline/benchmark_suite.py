@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from structclip.data.leakage import ImageHashes, get_hash_function
+from structclip.duplicates import compute_thumbnail_hash
 from structclip.evaluation import Benchmark, ImageRegion
 from structclip.fingerprints import compute_content_id, compute_fingerprint
-from structclip.images import compute_thumbnail_hash
 from structclip.storage import map_concurrently
 
 

@@ -13,7 +13,7 @@ from structclip.data.subset import StoredImage
 from structclip.evaluation import ImageRegion
 from structclip.fingerprints import compute_fingerprint
 from structclip.inference.model import InferenceModel
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 from structclip.storage import StoragePath, map_concurrently
 
 ExtractImages = Callable[[InferenceModel, Sequence[ImageRegion]], ImageFeatures]

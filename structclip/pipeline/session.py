@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from structclip.distributed.resources import configure_workers, get_node_resources, plan_workers
 from structclip.distributed.session import ray_session
-from structclip.pipeline.output_lock import lock_output_directory
+from structclip.output_lock import lock_output_directory
 from structclip.storage import StoragePath
 from structclip.tracking.store import resolve_tracking_uri
 

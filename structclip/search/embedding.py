@@ -14,7 +14,7 @@ import torch
 from structclip.backbones.base import Backbone
 from structclip.backbones.devices import to_device
 from structclip.images import InvalidImageError, decode_image
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 from structclip.search.catalog import CatalogImage
 from structclip.search.rows import build_rows, build_schema
 from structclip.sources import RejectedRecord

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from structclip.errors import StructclipError, replace_control_characters
 from structclip.inference.model import InferenceModel
-from structclip.pipeline.output_lock import lock_output_directory
+from structclip.output_lock import lock_output_directory
 from structclip.search.cache import get_cached_index_directory, record_embed_output, reuse_embed_output
 from structclip.search.catalog import Catalog
 from structclip.search.embedding import Embedder, embed_images

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 from structclip.search.catalog import CatalogImage
 
 KEY_COLUMNS = ["id", "path", "size_and_mtime"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from structclip.inference.explanation import LocatedEntity, locate_entities
 from structclip.inference.image_inputs import ImageLike
 from structclip.inference.model import InferenceModel
-from structclip.model.similarity import TextFeatures
+from structclip.model.features import TextFeatures
 from structclip.search.index import ImageIndex
 from structclip.search.rows import read_features
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from structclip.backbones.spec import BackboneSpec
 from structclip.config.settings import PrepareSettings
+from structclip.duplicates import compute_perceptual_hash
 from structclip.errors import StructclipError
 from structclip.fingerprints import compute_content_id, compute_fingerprint
-from structclip.images import InvalidImageError, compute_perceptual_hash
+from structclip.images import InvalidImageError
 from structclip.negatives import SEMANTIC_KINDS, SWAP_KINDS
 from structclip.progress import log_progress
 from structclip.shards.manifest import get_shard_path, get_shard_stats_path, read_shard_stats

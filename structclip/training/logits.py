@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from structclip.data.facts import Facts
-from structclip.model.similarity import ImageFeatures, TextFeatures
+from structclip.inputs.facts import Facts
+from structclip.model.features import ImageFeatures, TextFeatures
 
 # Stands for minus infinity, which would make the gradient of a fully masked row NaN.
 MASKED_LOGIT = -1e4

@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from structclip.backbones.devices import to_device
-from structclip.data.fact_packing import PackedFacts, pack_facts
-from structclip.data.facts import Facts, describes_appearance
+from structclip.inputs.fact_packing import PackedFacts, pack_facts
+from structclip.inputs.facts import Facts, describes_appearance
+from structclip.model.features import ImageFeatures
 from structclip.model.grounding import QUERY_OFFSET, GroundingScorer
 from structclip.model.grounding_logits import PhraseLogits
-from structclip.model.similarity import ImageFeatures
 from structclip.training.logits import MASKED_LOGIT, compute_masked_mean
 
 _MAX_GROUP_SIZE = 128

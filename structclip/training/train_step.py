@@ -16,7 +16,7 @@ from structclip.backbones.precision import resolve_precision
 from structclip.config.settings import Settings
 from structclip.data.batch_facts import BatchFacts
 from structclip.data.collation import Batch, MicroBatch
-from structclip.model.similarity import ImageFeatures, TextFeatures
+from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.structure_clip import StructureClip
 from structclip.training.distributed_context import DistributedContext
 from structclip.training.logits import BatchFeatures

@@ -1,10 +1,11 @@
 import pytest
 
 from structclip.data.batch_facts import BatchFacts, build_batch_facts
-from structclip.data.collation import ImageInputs, TextExample, TrainingExample
-from structclip.data.fact_packing import assign_roles, pack_facts
-from structclip.data.facts import extract_facts
+from structclip.data.collation import TextExample, TrainingExample
 from structclip.graphs import Parser
+from structclip.inputs.fact_packing import assign_roles, pack_facts
+from structclip.inputs.facts import extract_facts
+from structclip.inputs.images import ImageInputs
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from structclip.data.prefix_packing import build_ancestor_mask, pack_prefixes
+from structclip.inputs.prefix_packing import build_ancestor_mask, pack_prefixes
 
 sequences = st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=12).map(tuple), min_size=1, max_size=30)
 

@@ -10,9 +10,9 @@ from structclip.data.arrow import decode_batch, encode_batch
 from structclip.data.loader import BatchLoader
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.subset import IMAGE_DTYPE, DatasetSubset
-from structclip.data.text_packing import TextPacker
 from structclip.data.text_sampling import sample_texts
 from structclip.inference.loading import build_model
+from structclip.inputs.text_packing import TextPacker
 
 
 def build_subset(caption_counts):

@@ -7,7 +7,8 @@ from PIL import Image
 
 from structclip.evaluation import evaluate, open_benchmark
 from structclip.images import load_image
-from structclip.model.similarity import ImageFeatures, TextFeatures, compute_similarity
+from structclip.model.features import ImageFeatures, TextFeatures
+from structclip.model.similarity import compute_similarity
 
 COLORS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 

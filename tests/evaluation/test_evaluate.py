@@ -19,7 +19,7 @@ from structclip.evaluation import (
     open_benchmark,
     runner,
 )
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 
 ITEMS = [
     ("red", "a blue book and a red dress", "a red book and a blue dress"),

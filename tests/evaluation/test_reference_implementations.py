@@ -22,7 +22,7 @@ from structclip.evaluation.tasks.image_ranking import ImageRankingTask, RankingQ
 from structclip.evaluation.tasks.matching import MatchingTask
 from structclip.evaluation.tasks.retrieval import RetrievalTask
 from structclip.model import similarity
-from structclip.model.similarity import ImageFeatures, TextFeatures
+from structclip.model.features import ImageFeatures, TextFeatures
 
 
 class DistanceModel:

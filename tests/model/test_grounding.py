@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 import structclip
 from structclip.config.settings import GroundingSettings
-from structclip.data.fact_packing import pack_facts
-from structclip.data.facts import EntityPhrase, extract_facts
+from structclip.inputs.fact_packing import pack_facts
+from structclip.inputs.facts import EntityPhrase, extract_facts
 from structclip.model import grounding, word_vectors
+from structclip.model.features import ImageFeatures
 from structclip.model.grounding import build_scorer
-from structclip.model.similarity import ImageFeatures
 
 CAPTIONS = [
     "a red cup to the left of a blue vase",

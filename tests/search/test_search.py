@@ -5,7 +5,7 @@ import torch
 
 from structclip.cli.main import main
 from structclip.images import ImageFile
-from structclip.model.similarity import ImageFeatures
+from structclip.model.features import ImageFeatures
 from structclip.search.catalog import CatalogImage, list_catalog
 from structclip.search.index import ImageIndex
 from structclip.search.indexing import update_index

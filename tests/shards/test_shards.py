@@ -12,8 +12,8 @@ from pyarrow import fs
 import structclip
 from structclip.data.leakage import ImageHashes
 from structclip.data.splits import split_dataset
+from structclip.duplicates import compute_perceptual_hash
 from structclip.errors import CorruptShardError, StructclipError
-from structclip.images import compute_perceptual_hash
 from structclip.shards.arrow import decode_shard_input, encode_shard_input
 from structclip.shards.manifest import PreparedDataset
 from structclip.shards.partitioning import partition_records

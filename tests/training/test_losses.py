@@ -9,7 +9,8 @@ from open_clip.loss import SigLipLoss
 from torch.nn import functional as F
 
 from structclip.config.settings import LossSettings
-from structclip.model.similarity import ImageFeatures, TextFeatures, compute_similarity
+from structclip.model.features import ImageFeatures, TextFeatures
+from structclip.model.similarity import compute_similarity
 from structclip.training.logits import BatchFeatures
 from structclip.training.losses import StructureClipLoss
 from structclip.training.validation import compute_accuracies

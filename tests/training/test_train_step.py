@@ -12,7 +12,7 @@ from structclip.backbones.devices import to_device
 from structclip.data.loader import BatchLoader
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.inference.loading import build_model
-from structclip.model.similarity import ImageFeatures, TextFeatures
+from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.training.logits import BatchFeatures
 from structclip.training.losses import StructureClipLoss, build_loss
 from structclip.training.optimizer import compute_lr_multiplier

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from structclip.images.alignment import Floats
-from structclip.images.comparison import compare_hashes, compute_square_boxes, is_graphic
-from structclip.images.perceptual_hash import CHROMA_SIZE, Hashes, parse_hashes
+from structclip.duplicates.alignment import Floats
+from structclip.duplicates.comparison import compare_hashes, compute_square_boxes, is_graphic
+from structclip.duplicates.perceptual_hash import CHROMA_SIZE, Hashes, parse_hashes
 
 _BLOCK_SIZE = 256
 _MAX_HAMMING_DISTANCE = 16

@@ -7,8 +7,9 @@ import pytest
 from PIL import Image, ImageDraw
 
 from structclip.datasets.synthetic import COLOURS, SHAPE_KINDS, generate_scene, render_scene
-from structclip.images import ThumbnailIndex, compute_thumbnail_hash, decode_image
-from structclip.images.thumbnail_hash import THUMBNAIL_HASH_BYTES
+from structclip.duplicates import ThumbnailIndex, compute_thumbnail_hash
+from structclip.duplicates.thumbnail_hash import THUMBNAIL_HASH_BYTES
+from structclip.images import decode_image
 
 
 def find_matches(entries, queries):

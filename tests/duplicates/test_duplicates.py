@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.duplicates import TRANSFORMS, reencode_image
 from structclip.datasets.synthetic import COLOURS, SHAPE_KINDS, generate_scene, render_scene
-from structclip.images import DuplicateIndex, compute_perceptual_hash
-from structclip.images.borders import find_content_box
+from structclip.duplicates import DuplicateIndex, compute_perceptual_hash
+from structclip.duplicates.borders import find_content_box
 
 
 def make_texture(seed, size=(224, 168), scales=(3, 6, 12, 24)):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structclip.data.prefix_packing import pack_prefixes
-from structclip.data.triple_packing import PackedTriples, TriplePacker
+from structclip.inputs.prefix_packing import pack_prefixes
+from structclip.inputs.triple_packing import PackedTriples, TriplePacker
 
 
 class PackedTexts(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from structclip.data.facts import DIRECTIONS, EntityPhrase, Fact, Facts, describes_appearance
+from structclip.inputs.facts import DIRECTIONS, EntityPhrase, Fact, Facts, describes_appearance
 
 ROLES = ("presence", "binding", "relation", "position", "negation", "negation_context", "single_entity_binding")
 """How a fact enters its text's score. Each role has its own weights."""

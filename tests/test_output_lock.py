@@ -3,13 +3,13 @@ import sys
 
 import pytest
 
+from structclip import output_lock
 from structclip.errors import StructclipError
-from structclip.pipeline import output_lock
 from structclip.storage import StoragePath
 
 HOLDER = """
 import sys, time
-from structclip.pipeline import output_lock
+from structclip import output_lock
 from structclip.storage import StoragePath
 output_lock.HEARTBEAT_SECONDS = 0.2
 with getattr(output_lock, sys.argv[1])(StoragePath.from_uri(sys.argv[2])):

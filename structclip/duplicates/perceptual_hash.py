@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from structclip.images.borders import find_content_box
+from structclip.duplicates.borders import find_content_box
 
 Hashes = NDArray[Any]
 """An array of HASH_DTYPE."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from structclip.images.alignment import Floats, estimate_warps, warp_images
-from structclip.images.perceptual_hash import Hashes
+from structclip.duplicates.alignment import Floats, estimate_warps, warp_images
+from structclip.duplicates.perceptual_hash import Hashes
 
 Mask = NDArray[np.bool_]
 

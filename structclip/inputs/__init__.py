@@ -1,0 +1,1 @@
+"""The arrays that the model takes: images, packed tokens, triples and facts. Imports no torch."""
