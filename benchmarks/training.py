@@ -26,8 +26,8 @@ from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.splits import Splits, split_dataset
 from structclip.data.subset import DatasetSubset
 from structclip.data.text_sampling import sample_texts
+from structclip.inference.embedding import cache_shard_features
 from structclip.inference.loading import build_model
-from structclip.inference.shard_features import cache_shard_features
 from structclip.shards.manifest import PreparedDataset
 from structclip.shards.pixels import PIXEL_COLUMNS, decode_pixels
 from structclip.shards.schema import read_shard, write_shard
@@ -74,7 +74,7 @@ def compare_with_open_clip(prepared: Path, repeats: int, part: str) -> Rounds:
 
     with tempfile.TemporaryDirectory() as temp_directory:
         training_set, directory = load_splits(prepared).train, StoragePath.from_uri(temp_directory)
-        shard, cache = directory / "epoch.parquet", FeatureCache(directory / "embeddings") if lock_image else None
+        shard, root_cache = directory / "epoch.parquet", FeatureCache(directory / "embeddings")
         write_shard(shard, read_shard(training_set.shards[0])[:image_count].to_pylist())
         images = training_set.images[:image_count].copy()
         images["shard"], images["row"], images["captions"] = 0, np.arange(image_count), captions
@@ -82,10 +82,10 @@ def compare_with_open_clip(prepared: Path, repeats: int, part: str) -> Rounds:
         pair_count, peer_batches = image_count * captions, _build_peer_batches(shard, captions, settings.batch)
 
         def run_our_epoch() -> None:
-            if cache:
-                with ours.autocast():
-                    cache.directory.delete()
-                    cache_shard_features(model.network, [shard], cache, settings.runtime.chunk_images)
+            cache = None
+            if lock_image:
+                root_cache.directory.delete()
+                cache = cache_shard_features(model, [shard], root_cache, ours.precision, settings.runtime.chunk_images)
             grounding = {"with_patches": True, "parser": model.parser} if model.network.grounding else {}
             loader = BatchLoader(subset, settings.batch, 0, model.text_packer, PAIRS_PER_STEP, cache, **grounding)
             for batch in iter_local_batches(DeterministicBatchSampler(subset, settings), loader, 0):

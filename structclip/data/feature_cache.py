@@ -1,4 +1,4 @@
-"""The cache of image features, which training, evaluation and search share."""
+"""The cache of image features, which training and evaluation share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class FeatureCache:
     directory: StoragePath
 
     def for_tower(self, image_fingerprint: str, precision: str) -> FeatureCache:
-        """Return the part of the cache that holds one image tower's features."""
+        """Return the part of the cache that stores one image tower's features."""
         return FeatureCache(self.directory / f"{image_fingerprint}-{precision}")
 
     def is_writable(self) -> bool:
@@ -42,33 +42,25 @@ class FeatureCache:
         except (FileNotFoundError, pa.ArrowInvalid):
             return False
 
-    def write(self, key: str, features: ImageInputs, ids: np.ndarray | None = None) -> None:
-        """Store the arrays of `features` under `key`, with an optional int64 id for each image."""
+    def write(self, key: str, features: ImageInputs) -> None:
         columns = {"embeddings": _encode_rows(features.embeddings)}
         columns |= {} if features.patches is None else {"patches": _encode_rows(features.patches)}
-        columns |= {} if ids is None else {"ids": pa.array(ids)}
         write_parquet(self._get_file(key), pa.table(columns), compression="none", use_dictionary=False)
 
     def read(self, key: str, with_patches: bool, rows: np.ndarray | None = None) -> ImageInputs:
-        """Return the features of `rows`, by default all. Only the row groups that hold them are read."""
-        table = self._read_table(key, ["embeddings", "patches"] if with_patches else ["embeddings"], rows)
+        """Return the features of `rows`, by default all. Only the row groups that contain them are read."""
+        file = self._get_file(key)
+        table = read_parquet_rows(
+            file,
+            ["embeddings", "patches"] if with_patches else ["embeddings"],
+            rows,
+            lambda cause: StructclipError(f"the cached features {file} are corrupt ({cause}): delete the file"),
+        )
         embeddings = _decode_rows(table["embeddings"], np.float32)
         if not with_patches:
             return ImageInputs(embeddings=embeddings)
         patches = _decode_rows(table["patches"], np.float16).reshape(len(table), -1, embeddings.shape[1])
         return ImageInputs(embeddings=embeddings, patches=patches)
-
-    def read_ids(self, key: str) -> np.ndarray:
-        return self._read_table(key, ["ids"], None)["ids"].to_numpy()
-
-    def _read_table(self, key: str, columns: list[str], rows: np.ndarray | None) -> pa.Table:
-        file = self._get_file(key)
-        return read_parquet_rows(
-            file,
-            columns,
-            rows,
-            lambda cause: StructclipError(f"the cached features {file} are corrupt ({cause}): delete the file"),
-        )
 
     def _get_file(self, key: str) -> StoragePath:
         return self.directory / f"{key}.parquet"

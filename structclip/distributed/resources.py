@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 # Half a CPU, so that a task fits beside a training worker even on one core.
 READ_TASK_CPUS = 0.5
 _MAX_READ_TASKS = 16
+# Small actors fill nodes of any size, and each has its own copy of the model.
+_MAX_EMBEDDING_THREADS = 4
 NODE_TIMEOUT_MINUTES = 5
 
 # For training on a CPU. glibc would return each step's activations to the kernel, and page them in again for the next;
@@ -45,20 +47,39 @@ class WorkerConfig:
         return f"{self.count} on GPUs" if self.use_gpu else f"{self.count} with {self.threads} threads"
 
 
-def configure_workers(requested_worker_count: int | None) -> WorkerConfig:
-    """Plan the training workers for the connected cluster, and log why they use CPUs if that could surprise."""
+def get_usable_nodes() -> list[NodeResources]:
+    """Return `get_node_resources`, without the GPUs if torch can't use them."""
     nodes = get_node_resources()
     if count_resource(nodes, "GPU") and not _can_workers_use_gpu():
+        return [{**node, "GPU": 0} for node in nodes]
+    return nodes
+
+
+def configure_workers(requested_worker_count: int | None) -> WorkerConfig:
+    """Plan the training workers for the connected cluster, and log why they use CPUs if that could surprise."""
+    workers = plan_workers(get_usable_nodes(), requested_worker_count)
+    if not workers.use_gpu and count_resource(get_node_resources(), "GPU"):
         logger.warning(
             "Ray counts a GPU that torch can't use (it needs CUDA and a recent driver): training on the CPU."
         )
-        nodes = [{**node, "GPU": 0} for node in nodes]
-    elif has_cluster() and not count_resource(nodes, "GPU"):
+    elif not workers.use_gpu and has_cluster():
         logger.warning(
             "Training on CPUs: no node of the cluster has a GPU. If GPU nodes are still starting, stop this job and "
             "submit it again when `ray status` lists them."
         )
-    return plan_workers(nodes, requested_worker_count)
+    return workers
+
+
+def plan_embedding(nodes: Sequence[NodeResources], requested_actor_count: int | None) -> tuple[int, int]:
+    """Return the number of actors and the CPUs of each. By default they use every GPU or, with none, every node."""
+    workers = plan_workers(nodes, requested_actor_count)
+    if workers.use_gpu:  # decoding limits a GPU's rate, so each actor gets its GPU's part of the node's cores
+        return workers.count, max(1, min(int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU")))
+    if requested_actor_count:
+        return workers.count, workers.threads
+    cpus = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    thread_count = min(_MAX_EMBEDDING_THREADS, *cpus)
+    return sum(node_cpus // thread_count for node_cpus in cpus), thread_count
 
 
 def plan_workers(nodes: Sequence[NodeResources], requested_worker_count: int | None) -> WorkerConfig:

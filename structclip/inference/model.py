@@ -13,6 +13,7 @@ from torch import Tensor
 
 from structclip.backbones.base import Backbone
 from structclip.backbones.devices import to_device
+from structclip.backbones.precision import autocast
 from structclip.config.settings import GroundingSettings, Scoring
 from structclip.errors import StructclipError
 from structclip.graphs import Parser, SceneGraph
@@ -89,7 +90,7 @@ class InferenceModel:
 
     @torch.no_grad()
     def extract_image_features(
-        self, images: ImageLike | Iterable[ImageLike], batch_size: int = _IMAGE_BATCH_SIZE
+        self, images: ImageLike | Iterable[ImageLike], batch_size: int = _IMAGE_BATCH_SIZE, precision: str = "fp32"
     ) -> ImageFeatures:
         """Return all that `compute_similarity` needs of `images`, on the CPU. An iterator is read a batch at a time."""
         _check_batch_size(batch_size)
@@ -98,7 +99,8 @@ class InferenceModel:
         batches = []
         while batch := list(itertools.islice(pixels, batch_size)):
             on_device = to_device(ImageInputs(np.stack(batch)), self.network.device)
-            batches.append(self.network.encode_images(on_device).to("cpu"))
+            with autocast(precision, self.network.device):
+                batches.append(self.network.encode_images(on_device).to("cpu"))
         return ImageFeatures.concatenate(batches or [ImageFeatures(torch.empty(0, self.backbone.embedding_dim))])
 
     @torch.no_grad()

@@ -17,6 +17,8 @@ from structclip.model.features import ImageFeatures
 from structclip.storage import StoragePath, map_concurrently
 
 ExtractImages = Callable[[InferenceModel, Sequence[ImageRegion]], ImageFeatures]
+# Files named `evaluation-*` have the patch features of a center crop instead of the whole image, and are not reused.
+_KEY_PREFIX = "benchmark-"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class CachedImageExtractor:
         for index, region in enumerate(regions):
             if isinstance(region.source, StoredImage) and region.box is None:
                 rows_by_shard[region.source.shard][index] = region.source.row
-        caches = [self.cache.for_tower(fingerprint, precision) for precision in ("fp32", "bf16")]
+        caches = [self.cache.for_tower(fingerprint, precision) for precision in ("fp32", "bf16", "auto")]
         with_patches = model.network.uses_patches
 
         def read_features(shard: StoragePath) -> tuple[list[int], ImageFeatures] | None:
@@ -61,7 +63,7 @@ class CachedImageExtractor:
 
     def _get_or_extract(self, model: InferenceModel, fingerprint: str, regions: Sequence[ImageRegion]) -> ImageFeatures:
         cache, with_patches = self.cache.for_tower(fingerprint, "fp32"), model.network.uses_patches
-        key = "evaluation-" + compute_fingerprint([self.content_fingerprint, [_identify(region) for region in regions]])
+        key = _KEY_PREFIX + compute_fingerprint([self.content_fingerprint, [_identify(region) for region in regions]])
         if cache.contains(key, with_patches):
             return ImageFeatures.from_arrays(cache.read(key, with_patches))
         features = self.extract_images(model, regions)

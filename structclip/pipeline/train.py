@@ -9,14 +9,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
+from structclip.backbones.devices import get_default_device
+from structclip.backbones.precision import resolve_precision
 from structclip.backbones.spec import BackboneSpec
 from structclip.config.loading import SettingsRequest, flatten_sections, get_hyperparameters
 from structclip.config.settings import Settings
 from structclip.config.stored import StoredSettings
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.splits import Splits, split_dataset
+from structclip.distributed.embedding import ClusterRunner
+from structclip.distributed.session import has_cluster
 from structclip.errors import StructclipError
 from structclip.evaluation import check_language_model
+from structclip.inference.embedding import cache_shard_features
 from structclip.inference.loading import build_model
 from structclip.pipeline.benchmark_suite import BenchmarkSuite
 from structclip.pipeline.output_guard import StageMetadata
@@ -94,19 +101,31 @@ def train(
 
     if not (state := directory.read_final_state()):
         tracker.synchronize()
-        build_model(settings, address=model_copy)  # downloads once for this node, and fails here if a name is wrong
         if settings.runtime.language_model:
             check_language_model(settings.runtime.language_model)
+        paths = {dataset.directory / MANIFEST_FILE: "--data", guard.metadata_file: "--out"}
         job = TrainingJob(
             _resolve_paths(settings), dataset, splits, cache, directory.checkpoints, directory.model, model_copy
         )
-        paths = {dataset.directory / MANIFEST_FILE: "--data", guard.metadata_file: "--out"}
+        if settings.train.lock_image:
+            job = dataclasses.replace(job, image_features=_embed_shards(job, paths))
+            torch.cuda.empty_cache()  # a training worker takes this GPU next
         state = run_job(job, paths, [directory.write_progress, *tracker.create_metric_streamers()])
         directory.write_final_state(state)
     if state.best_step == 0:
         logger.warning("The model has %s.", describe_checkpoint(state))
     tracker.record.state = state
     return TrainResult(settings, directory, state, splits, suite, cache, statistics, model_copy or settings.clip)
+
+
+def _embed_shards(job: TrainingJob, paths: dict[StoragePath, str]) -> FeatureCache:
+    """A locked image tower embeds each image once. On a cluster, each actor resolves a precision of `auto` itself."""
+    runtime, model = job.settings.runtime, build_model(job.settings, address=job.starting_model)
+    precision = runtime.precision
+    if not has_cluster():
+        precision = resolve_precision(precision, model.network.to(get_default_device()).device)
+    shards, runner = job.dataset.shards, ClusterRunner(paths=paths)
+    return cache_shard_features(model, shards, job.feature_cache, precision, runtime.chunk_images, runner)
 
 
 def _resolve_paths(settings: Settings) -> Settings:

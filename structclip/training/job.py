@@ -16,10 +16,10 @@ from structclip.data.feature_cache import FeatureCache
 from structclip.data.loader import BatchLoader, iter_local_batches
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.splits import Splits
+from structclip.inference.embedding import cache_shard_features
 from structclip.inference.loading import build_model
 from structclip.inference.model import InferenceModel
 from structclip.inference.serialization import save_model
-from structclip.inference.shard_features import cache_shard_features
 from structclip.shards.manifest import PreparedDataset
 from structclip.storage import StoragePath
 from structclip.training.checkpoints import CheckpointManager
@@ -43,6 +43,7 @@ class TrainingJob:
     checkpoint_directory: StoragePath
     model_directory: StoragePath
     starting_model: StoragePath | None = None  # the run's copy of the model that `settings.clip` names
+    image_features: FeatureCache | None = None  # the embedding stage's part of `feature_cache`, for a locked tower
 
 
 def run_training_job(
@@ -75,8 +76,12 @@ def run_training_job(
 
 
 def build_loader(job: TrainingJob, model: InferenceModel, train_step: GradCacheTrainStep) -> BatchLoader:
-    """Return this rank's loader. With a locked image tower, first embed the images that the cache lacks."""
-    settings, context = job.settings, train_step.context
+    """Return this rank's loader. A job that had no embedding stage embeds a locked tower's images here."""
+    settings, context, image_features = job.settings, train_step.context, job.image_features
+    if settings.train.lock_image and image_features is None:
+        image_features = cache_shard_features(
+            model, job.dataset.shards, job.feature_cache, train_step.precision, settings.runtime.chunk_images
+        )
     has_other_parser = model.parser.fingerprint != job.dataset.parser.fingerprint
     return BatchLoader(
         job.splits.train,
@@ -84,7 +89,7 @@ def build_loader(job: TrainingJob, model: InferenceModel, train_step: GradCacheT
         settings.train.seed,
         model.text_packer,
         settings.runtime.chunk_images,
-        _cache_image_features(job, model, train_step) if settings.train.lock_image else None,
+        image_features,
         model.network.uses_patches,
         context.rank,
         context.world_size,
@@ -92,13 +97,3 @@ def build_loader(job: TrainingJob, model: InferenceModel, train_step: GradCacheT
         settings.grounding.text_interval,
         triple_parser=model.parser if model.network.kee and has_other_parser else None,
     )
-
-
-def _cache_image_features(job: TrainingJob, model: InferenceModel, train_step: GradCacheTrainStep) -> FeatureCache:
-    """A locked image tower embeds each image once. The ranks divide the shards among themselves."""
-    cache, context = job.feature_cache.for_tower(model.image_fingerprint, train_step.precision), train_step.context
-    shards = job.dataset.shards[context.rank :: context.world_size]
-    with train_step.autocast():
-        cache_shard_features(model.network, shards, cache, job.settings.runtime.chunk_images)
-    context.barrier()
-    return cache

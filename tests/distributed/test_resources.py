@@ -2,7 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from structclip.distributed.resources import READ_TASK_CPUS, WorkerConfig, list_launcher_nodes, plan_workers
+from structclip.distributed.resources import (
+    READ_TASK_CPUS,
+    WorkerConfig,
+    list_launcher_nodes,
+    plan_embedding,
+    plan_workers,
+)
 from structclip.errors import StructclipError
 
 
@@ -36,3 +42,16 @@ def test_gpu_nodes_that_the_launcher_has_yet_to_start_count():
     node_types = {"head": {"resources": {"CPU": 0}}, "gpu": {"resources": {"CPU": 48, "GPU": 4}, "max_workers": 2}}
     assert plan_workers(list_launcher_nodes({"available_node_types": node_types}), None).count == 8
     assert list_launcher_nodes({"provider": {"type": "local"}}) == []
+
+
+@pytest.mark.parametrize(
+    ("nodes", "requested_count", "expected"),
+    [
+        ([{"CPU": 0}, {"CPU": 16}, {"CPU": 8}], None, (6, 4)),
+        ([{"CPU": 1}, {"CPU": 2}], None, (3, 1)),
+        ([{"CPU": 16}, {"CPU": 48, "GPU": 4}], None, (4, 12)),
+        ([{"CPU": 16}], 2, (2, 8)),
+    ],
+)
+def test_embedding_uses_the_whole_cluster(nodes, requested_count, expected):
+    assert plan_embedding(nodes, requested_count) == expected
