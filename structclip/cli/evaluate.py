@@ -11,7 +11,7 @@ from structclip.config.settings import DEFAULT_LANGUAGE_MODEL
 
 
 class _BenchmarkOption(click.Option):
-    """Lists the catalog in its help. The catalog is imported only then, which keeps the other commands' start fast."""
+    """Lists the benchmarks in its help. They are imported only then, so that other commands start quickly."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         from structclip.evaluation import BENCHMARKS

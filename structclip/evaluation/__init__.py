@@ -2,11 +2,12 @@
 
 from structclip.config.settings import DEFAULT_LANGUAGE_MODEL
 from structclip.evaluation.benchmark import Benchmark
-from structclip.evaluation.catalog import BENCHMARKS, open_benchmark, resolve_benchmark_name
 from structclip.evaluation.held_out import build_held_out_benchmarks
 from structclip.evaluation.image_regions import ImageRegion
 from structclip.evaluation.log_prob_cache import check_language_model, compute_mean_log_probs
 from structclip.evaluation.readers.binding import build_binding_benchmark
+from structclip.evaluation.readers.search import build_search_benchmark
+from structclip.evaluation.registry import BENCHMARKS, open_benchmark, resolve_benchmark_name
 from structclip.evaluation.results import BenchmarkResult, Case, CasePair, CaseText, Estimate, Evaluation, Scores
 from structclip.evaluation.runner import (
     evaluate,
@@ -32,6 +33,7 @@ __all__ = [
     "Verdict",
     "build_binding_benchmark",
     "build_held_out_benchmarks",
+    "build_search_benchmark",
     "build_verdict",
     "check_language_model",
     "compute_mean_log_probs",

@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol, TypeVar
 import numpy as np
 
 from structclip.evaluation.image_regions import ImageRegion
-from structclip.evaluation.scorer import Scorer
+from structclip.evaluation.similarity_matrix import SimilarityMatrix
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -68,8 +68,8 @@ class Task(Protocol):
     shuffle_count: ClassVar[int]
     """The number of image permutations that the shuffled-image control averages."""
 
-    def score(self, scorer: Scorer) -> TaskResult:
-        """Return the metrics of the model behind `scorer`."""
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
+        """Return the metrics of the model behind `matrix`."""
 
     def score_chance(self) -> TaskResult:
         """Return the expected metrics of random guesses."""
@@ -90,6 +90,8 @@ class Benchmark:
     """A limit of this data that readers of the score must know."""
     tolerance: float = 0.0
     """The largest decrease from the baseline, in points, that is not reported as worse."""
+    uses_reference_images: bool = False
+    """Whether a sample of `images` is the reference of grounded scoring, as an index's images are in a search."""
 
 
 def factorize(values: Iterable[Value]) -> tuple[list[Value], np.ndarray]:

@@ -12,7 +12,7 @@ import numpy as np
 from structclip.evaluation.benchmark import Benchmark
 from structclip.evaluation.image_regions import ImageRegion
 from structclip.evaluation.results import Case, CasePair, CaseText
-from structclip.evaluation.scorer import Scorer
+from structclip.evaluation.similarity_matrix import SimilarityMatrix
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionTask
 from structclip.evaluation.tasks.image_ranking import ImageRankingTask
 from structclip.graphs import Parser
@@ -34,14 +34,14 @@ class _CaseIndices(NamedTuple):
 
 
 def select_cases(
-    benchmark: Benchmark, scorers: Mapping[str, Scorer], grounded_model: InferenceModel | None = None
+    benchmark: Benchmark, matrices: Mapping[str, SimilarityMatrix], grounded_model: InferenceModel | None = None
 ) -> tuple[list[Case], list[Case]]:
-    """Return the wins and the losses of the second of two scorers against the first.
+    """Return the wins and the losses of the second of two matrices against the first.
 
-    With one scorer, they are its right and wrong answers with the largest margins. Only caption selection and image
-    ranking have cases. `grounded_model` is the last scorer's model, if its scores are to be explained.
+    With one matrix, they are its right and wrong answers with the largest margins. Only caption selection and image
+    ranking have cases. `grounded_model` is the last matrix's model, if its scores are to be explained.
     """
-    task, compared = benchmark.task, list(scorers.values())
+    task, compared = benchmark.task, list(matrices.values())
     if isinstance(task, CaptionSelectionTask):
         candidates = _rank_caption_cases(task, compared)
     elif isinstance(task, ImageRankingTask):
@@ -51,7 +51,7 @@ def select_cases(
     parser = Parser()
     wins, losses = (
         [
-            _build_case(benchmark, scorers, parser, indices, grounded_model)
+            _build_case(benchmark, matrices, parser, indices, grounded_model)
             for indices in islice(ranked, CASES_PER_DIRECTION)
         ]
         for ranked in candidates
@@ -69,9 +69,9 @@ def _compute_gain(values: np.ndarray) -> np.ndarray:
     return values[-1] - values[:-1].sum(axis=0)
 
 
-def _rank_caption_cases(task: CaptionSelectionTask, scorers: list[Scorer]) -> list[Iterator[_CaseIndices]]:
+def _rank_caption_cases(task: CaptionSelectionTask, matrices: list[SimilarityMatrix]) -> list[Iterator[_CaseIndices]]:
     """Return iterators over the wins and over the losses, largest first, with at most one item for each image."""
-    scores = np.stack([task.compute_similarities(scorer) for scorer in scorers])
+    scores = np.stack([task.compute_similarities(matrix) for matrix in matrices])
     margins = scores[..., :-1].min(axis=-1) - scores[..., -1]
     split_by_item = {item: name for name, items in task.split_items.items() for item in items.tolist()}
 
@@ -88,9 +88,9 @@ def _rank_caption_cases(task: CaptionSelectionTask, scorers: list[Scorer]) -> li
     return [iter_cases(True), iter_cases(False)]
 
 
-def _rank_query_cases(task: ImageRankingTask, scorers: list[Scorer]) -> list[Iterator[_CaseIndices]]:
+def _rank_query_cases(task: ImageRankingTask, matrices: list[SimilarityMatrix]) -> list[Iterator[_CaseIndices]]:
     """Return iterators over the wins and over the losses, by weighted change of AUC, with one image pair a query."""
-    scores = [task.compute_similarities(scorer) for scorer in scorers]
+    scores = [task.compute_similarities(matrix) for matrix in matrices]
     aucs = np.stack([task.compute_aucs(model_scores) for model_scores in scores])
     gains = _compute_gain(aucs - 0.5) * np.array([query.weight for query in task.queries])
 
@@ -110,7 +110,7 @@ def _rank_query_cases(task: ImageRankingTask, scorers: list[Scorer]) -> list[Ite
 
 def _build_case(
     benchmark: Benchmark,
-    scorers: Mapping[str, Scorer],
+    matrices: Mapping[str, SimilarityMatrix],
     parser: Parser,
     indices: _CaseIndices,
     grounded_model: InferenceModel | None,
@@ -118,13 +118,13 @@ def _build_case(
     graphs = parser.parse([benchmark.texts[index] for index in indices.text_indices])
     thumbnails = {index: _encode_thumbnail(benchmark.images[index]) for index in set(indices.image_indices)}
     similarities = {
-        label: scorer.compute_paired(np.array(indices.image_indices), np.array(indices.text_indices)).tolist()
-        for label, scorer in scorers.items()
+        label: matrix.compute_paired(np.array(indices.image_indices), np.array(indices.text_indices)).tolist()
+        for label, matrix in matrices.items()
     }
     pairs = zip(indices.image_indices, indices.text_indices, strict=True)
-    *_, last_scorer = scorers.values()
+    *_, last_matrix = matrices.values()
     explanations = [
-        _explain_pair(benchmark, last_scorer, grounded_model, *pair) if grounded_model else None for pair in pairs
+        _explain_pair(benchmark, last_matrix, grounded_model, *pair) if grounded_model else None for pair in pairs
     ]
     positive, negative = (
         CasePair(
@@ -139,13 +139,13 @@ def _build_case(
 
 
 def _explain_pair(
-    benchmark: Benchmark, scorer: Scorer, model: InferenceModel, image_index: int, text_index: int
+    benchmark: Benchmark, matrix: SimilarityMatrix, model: InferenceModel, image_index: int, text_index: int
 ) -> Explanation:
     from structclip.inference.explanation import explain_score
 
     assert model.network.grounding
-    image = scorer.image_features.select(scorer.image_rows[[image_index]])
-    text = scorer.text_features.select(scorer.text_rows[[text_index]])
+    image = matrix.image_features.select(matrix.image_rows[[image_index]])
+    text = matrix.text_features.select(matrix.text_rows[[text_index]])
     pixels = model.backbone.preprocess(benchmark.images[image_index].load())
     return explain_score(model.network.grounding, image, text, benchmark.texts[text_index], pixels)
 

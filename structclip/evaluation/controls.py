@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from structclip.evaluation.benchmark import Benchmark, ItemScores, Task, TaskResult
-from structclip.evaluation.scorer import Scorer
+from structclip.evaluation.similarity_matrix import SimilarityMatrix
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionTask
 
 
@@ -25,13 +25,13 @@ def compute_text_only_baselines(benchmark: Benchmark, log_probs: Mapping[str, fl
     return baselines
 
 
-def score_shuffled_images(task: Task, scorer: Scorer) -> TaskResult:
+def score_shuffled_images(task: Task, matrix: SimilarityMatrix) -> TaskResult:
     """Return the model's metrics, averaged over seeded derangements of the images. Needs at least two images."""
     generator = np.random.default_rng(0)
     results = []
     for _ in range(task.shuffle_count):
-        cycle = generator.permutation(len(scorer.image_rows))
-        results.append(task.score(scorer.permute_images(np.roll(cycle, 1)[np.argsort(cycle)])))
+        cycle = generator.permutation(len(matrix.image_rows))
+        results.append(task.score(matrix.permute_images(np.roll(cycle, 1)[np.argsort(cycle)])))
     first = results[0]
     return TaskResult(
         [_average_scores(metrics) for metrics in zip(*(result.primary_metrics for result in results), strict=True)],

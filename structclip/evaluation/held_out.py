@@ -7,10 +7,11 @@ from dataclasses import replace
 from itertools import chain
 
 from structclip.evaluation.benchmark import Benchmark
-from structclip.evaluation.catalog import HELD_OUT_PREFIX
 from structclip.evaluation.readers.binding import build_binding_benchmark
 from structclip.evaluation.readers.captioned import build_retrieval_benchmark, build_swap_benchmark
 from structclip.evaluation.readers.forgetting import build_forgetting_benchmark
+from structclip.evaluation.readers.search import build_search_benchmark
+from structclip.evaluation.registry import HELD_OUT_PREFIX
 from structclip.images import ImageSource
 from structclip.sources import CaptionedImage
 
@@ -20,7 +21,7 @@ def build_held_out_benchmarks(
     gallery_images: Sequence[ImageSource] = (),
     gallery_captions: Iterable[Iterable[str]] = (),
 ) -> list[Benchmark]:
-    """Return those of held_out_retrieval, held_out_binding, held_out_swaps and forgetting that the data supports.
+    """Return the held-out tests that the data supports, and the forgetting check.
 
     Args:
         test_records: The held-out images and their captions.
@@ -29,6 +30,7 @@ def build_held_out_benchmarks(
     """
     held_out = [
         build_retrieval_benchmark(test_records, gallery_images, gallery_captions),
+        build_search_benchmark(test_records),
         build_binding_benchmark(test_records),
         build_swap_benchmark(test_records),
     ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from structclip.evaluation.benchmark import TaskResult
 from structclip.evaluation.results import Estimate, Scores
-from structclip.evaluation.scorer import iter_slices
+from structclip.evaluation.similarity_matrix import iter_slices
 
 RESAMPLE_COUNT = 2000
 TAIL_PROBABILITY = 0.025

@@ -19,7 +19,7 @@ from structclip.evaluation.image_regions import ImageRegion
 from structclip.evaluation.intervals import resample_results
 from structclip.evaluation.log_prob_cache import check_language_model, compute_mean_log_probs
 from structclip.evaluation.results import BenchmarkResult, Evaluation
-from structclip.evaluation.scorer import Scorer, SimilarityModel, iter_slices
+from structclip.evaluation.similarity_matrix import SimilarityMatrix, SimilarityModel, iter_slices
 from structclip.evaluation.tasks.agreement import AgreementTask
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionTask
 
@@ -63,13 +63,15 @@ def score_models(
 
     results = {}
     for benchmark, benchmark_image_rows, benchmark_text_rows in zip(benchmarks, image_rows, text_rows, strict=True):
-        scorers: dict[str, Scorer] = {}
+        matrices: dict[str, SimilarityMatrix] = {}
         for label, model in models.items():
-            baseline = next(iter(scorers.values()), None)
-            scorers[label] = Scorer(model, *features[label], benchmark_image_rows, benchmark_text_rows, baseline)
-        result = _build_result(benchmark, scorers, log_probs)
+            baseline = next(iter(matrices.values()), None)
+            matrices[label] = SimilarityMatrix(
+                model, *features[label], benchmark_image_rows, benchmark_text_rows, baseline
+            )
+        result = _build_result(benchmark, matrices, log_probs)
         if cases:
-            compared = {label: scorers[label] for label in (result.baseline_label, result.last_label)}
+            compared = {label: matrices[label] for label in (result.baseline_label, result.last_label)}
             last_model = models[result.last_label]
             wins, losses = select_cases(benchmark, compared, last_model if last_model.scoring == "grounded" else None)
             result = replace(result, wins=wins, losses=losses)
@@ -121,8 +123,10 @@ def score_benchmark(benchmark: Benchmark, model: SimilarityModel, image_features
     if len(image_features) != len(benchmark.images):
         raise ValueError(f"image_features has {len(image_features)} rows for {len(benchmark.images)} benchmark images")
     text_features = model.extract_text_features(list(benchmark.texts))
-    scorer = Scorer(model, image_features, text_features, np.arange(len(image_features)), np.arange(len(text_features)))
-    return 100 * fmean(metric.compute_mean() for metric in benchmark.task.score(scorer).primary_metrics)
+    matrix = SimilarityMatrix(
+        model, image_features, text_features, np.arange(len(image_features)), np.arange(len(text_features))
+    )
+    return 100 * fmean(metric.compute_mean() for metric in benchmark.task.score(matrix).primary_metrics)
 
 
 def has_enough_items(benchmark: Benchmark) -> bool:
@@ -144,14 +148,14 @@ def _factorize_groups(groups: Sequence[Sequence[Value]]) -> tuple[list[Value], l
 
 
 def _build_result(
-    benchmark: Benchmark, scorers: Mapping[str, Scorer], log_probs: Mapping[str, float] | None
+    benchmark: Benchmark, matrices: Mapping[str, SimilarityMatrix], log_probs: Mapping[str, float] | None
 ) -> BenchmarkResult:
     task = benchmark.task
-    models = resample_results({label: task.score(scorer) for label, scorer in scorers.items()})
+    models = resample_results({label: task.score(matrix) for label, matrix in matrices.items()})
     controls = resample_results({**compute_text_only_baselines(benchmark, log_probs), "chance": task.score_chance()})
     shuffled = {}
     if len(benchmark.images) > 1:
-        shuffled = resample_results({label: score_shuffled_images(task, scorer) for label, scorer in scorers.items()})
+        shuffled = resample_results({label: score_shuffled_images(task, matrix) for label, matrix in matrices.items()})
     baseline, *later_labels = models
     return BenchmarkResult(
         description=benchmark.description,

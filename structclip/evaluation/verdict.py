@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from structclip.errors import StructclipError
-from structclip.evaluation.catalog import find_benchmark_spec, get_benchmark_title
+from structclip.evaluation.registry import find_benchmark_spec, get_benchmark_title
 from structclip.evaluation.results import BenchmarkResult, Estimate, Evaluation
 from structclip.evaluation.runner import MIN_TEST_IMAGE_COUNT
 

@@ -6,7 +6,7 @@ import re
 
 from structclip.errors import replace_control_characters
 from structclip.evaluation import BenchmarkResult, Estimate, Evaluation, Scores
-from structclip.evaluation.catalog import get_benchmark_title
+from structclip.evaluation.registry import get_benchmark_title
 
 _STATISTIC_LABELS = {"rejected": "rejected records", "excluded_images": "left out: also in a test set"}
 _SPLIT_TITLES = {"left_right": "left/right", "above_below": "above/below"}

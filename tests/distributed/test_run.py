@@ -43,6 +43,7 @@ def test_the_directory_holds_the_model_its_scores_and_the_rejects(run, out):
     assert list(metrics["benchmarks"]) == [
         "classification",
         "held_out_retrieval",
+        "held_out_search",
         "held_out_binding",
         "held_out_swaps",
         "forgetting",

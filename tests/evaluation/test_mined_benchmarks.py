@@ -1,4 +1,4 @@
-"""The benchmarks that are built from captions or boxes: binding, spatial, negation and a run's held-out set."""
+"""The benchmarks that are built from captions or boxes: search, binding, spatial, negation and the held-out tests."""
 
 import json
 from dataclasses import dataclass
@@ -12,12 +12,14 @@ from structclip.errors import StructclipError
 from structclip.evaluation import (
     build_binding_benchmark,
     build_held_out_benchmarks,
+    build_search_benchmark,
     evaluate,
     extract_image_features,
     has_enough_items,
     open_benchmark,
     score_benchmark,
 )
+from structclip.evaluation.readers.prompts import add_article
 from structclip.reports import RunDetails, render_report
 from structclip.sources import Caption, CaptionedImage
 
@@ -137,9 +139,9 @@ def test_held_out_queries_rank_the_gallery_and_its_identical_captions_count(make
 
 def test_a_run_gets_the_benchmarks_that_its_data_supports(binding_records, make_color_model):
     benchmarks = build_held_out_benchmarks(binding_records)
-    names = ["held_out_retrieval", "held_out_binding", "held_out_swaps", "forgetting"]
+    names = ["held_out_retrieval", "held_out_search", "held_out_binding", "held_out_swaps", "forgetting"]
     assert [benchmark.name for benchmark in benchmarks] == names
-    assert [benchmark.name for benchmark in build_held_out_benchmarks(binding_records[:2])] == names[::3]
+    assert [benchmark.name for benchmark in build_held_out_benchmarks(binding_records[:2])] == names[::4]
     assert build_held_out_benchmarks([]) == []
 
     evaluation = evaluate({"before": make_color_model(), "after": make_color_model()}, benchmarks, language_model=None)
@@ -241,3 +243,75 @@ def test_unusable_instances_are_an_error(write_instances, tmp_path):
     (tmp_path / "captions.json").write_text('{"images": [], "annotations": [{"image_id": 1, "caption": "a cup"}]}')
     with pytest.raises(StructclipError, match="not in the format of COCO instances"):
         open_benchmark("negation", str(tmp_path / "captions.json"))
+
+
+def get_search_queries(benchmark):
+    """Return the family and the indices of the relevant images, by query text."""
+    assert list(benchmark.texts) == [query.text for query in benchmark.task.queries]
+    return {query.text: (query.family, sorted(query.relevant_images or ())) for query in benchmark.task.queries}
+
+
+def test_search_queries_from_boxes(write_instances, score_data, tmp_path):
+    left_cup, right_apple, tiny_apple = (0, 0, 0, 40, 40), (1, 60, 0, 40, 40), (1, 0, 0, 5, 5)
+    vase, vase_crowd = (2, 30, 30, 40, 40), (2, 30, 30, 40, 40, 1)
+    images = [[left_cup, right_apple]] * 5 + [[left_cup, left_cup]] * 3 + [[left_cup, tiny_apple]]
+    benchmark = open_benchmark("search", write_instances([*images, *[[vase, vase]] * 15, [vase, vase_crowd]]))
+    both = [0, 1, 2, 3, 4]
+    assert get_search_queries(benchmark) == {
+        "a cup": ("object", list(range(9))),
+        "an apple": ("object", both),
+        "a red vase": ("object", list(range(9, 25))),
+        "an apple and a cup": ("and", both),
+        "an apple or a cup": ("or", list(range(9))),
+        "a cup without an apple": ("without", [5, 6, 7]),
+        "a cup to the left of an apple": ("left_of", both),
+        "a cup on the left": ("side", [*both, 8]),
+        "an apple on the right": ("side", both),
+        "two cups": ("count", [5, 6, 7]),
+        "two red vases": ("count", list(range(9, 24))),
+        **{f"a {color} red vase": ("color", []) for color in ("red", "blue", "yellow", "white")},
+    }
+    result = score_data("search", tmp_path)
+    assert set(result["splits"]) == {"object", "and", "or", "without", "left_of", "side", "count"}
+    assert result["score"] == pytest.approx(np.mean(list(result["splits"].values())))
+    assert (result["items"], result["color_object_in_top5"]["items"]) == (11, 4)
+    with pytest.raises(StructclipError, match="search found no query"):
+        open_benchmark("search", write_instances(images[:2]))
+
+
+def test_search_queries_from_captions():
+    records = build_records(
+        *[("red", "A man rides a brown horse")] * 3,
+        *[("red", "A girl is riding a horse", "Two buses")] * 3,
+        *[("red", "A street without a horse")] * 2,
+    )
+    riders = list(range(6))
+    assert get_search_queries(build_search_benchmark(records)) == {
+        "a person": ("object", riders),
+        "a horse": ("object", riders),
+        "buses": ("object", [3, 4, 5]),
+        "a horse and a person": ("and", riders),
+        "a brown horse": ("color", [0, 1, 2]),
+        "two buses": ("count", [3, 4, 5]),
+        "a person riding a horse": ("relation", riders),
+    }
+    assert build_search_benchmark(records[:3]) is None
+
+
+def test_search_queries_from_product_columns(tmp_path, write_image):
+    rows = ["Red,Jeans"] * 3 + [",Jeans"] + ["Orange,Umbrella"] * 3 + ["Red,"]
+    for index in range(len(rows)):
+        write_image(tmp_path / f"{index}.png", "red")
+    lines = [f"{index}.png,Model {index},{row}" for index, row in enumerate(rows)]
+    (tmp_path / "products.csv").write_text("\n".join(["image,title,Colour,Product Type", *lines]))
+    assert get_search_queries(open_benchmark("search", str(tmp_path / "products.csv"))) == {
+        "jeans": ("object", [0, 1, 2, 3]),
+        "an umbrella": ("object", [4, 5, 6]),
+        "red jeans": ("color", [0, 1, 2]),
+        "an orange umbrella": ("color", [4, 5, 6]),
+    }
+
+
+@pytest.mark.parametrize("phrase", ["an apple", "a uniform", "an SUV", "a bus", "a wine glass", "skis", "red hair"])
+def test_a_noun_phrase_gets_the_article_that_it_takes(phrase):
+    assert add_article(phrase.removeprefix("a ").removeprefix("an ")) == phrase

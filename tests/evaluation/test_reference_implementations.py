@@ -12,15 +12,15 @@ import torch
 from PIL import Image
 
 import structclip
-from structclip.evaluation import evaluate, intervals, open_benchmark
-from structclip.evaluation import scorer as scorer_module
-from structclip.evaluation.scorer import Scorer
+from structclip.evaluation import evaluate, intervals, open_benchmark, similarity_matrix
+from structclip.evaluation.similarity_matrix import SimilarityMatrix
 from structclip.evaluation.tasks.agreement import AgreementTask
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionTask
 from structclip.evaluation.tasks.classification import ClassificationTask
 from structclip.evaluation.tasks.image_ranking import ImageRankingTask, RankingQuery
 from structclip.evaluation.tasks.matching import MatchingTask
 from structclip.evaluation.tasks.retrieval import RetrievalTask
+from structclip.evaluation.tasks.search import SearchQuery, SearchTask
 from structclip.model import similarity
 from structclip.model.features import ImageFeatures, TextFeatures
 
@@ -36,8 +36,8 @@ class DistanceModel:
 @pytest.fixture(params=range(10))
 def generator(request, monkeypatch):
     """A seeded generator. The block sizes are small, so that every test crosses block boundaries."""
-    monkeypatch.setattr(scorer_module, "IMAGE_BLOCK_SIZE", 7)
-    monkeypatch.setattr(scorer_module, "TEXT_BLOCK_SIZE", 11)
+    monkeypatch.setattr(similarity_matrix, "IMAGE_BLOCK_SIZE", 7)
+    monkeypatch.setattr(similarity_matrix, "TEXT_BLOCK_SIZE", 11)
     return np.random.default_rng(request.param)
 
 
@@ -46,9 +46,9 @@ def sample_integer_vectors(generator, count):
     return generator.integers(-2, 3, (count, 3)).astype(np.float32)
 
 
-def build_scorer(images, texts, model=DistanceModel, baseline=None):
+def build_matrix(images, texts, model=DistanceModel, baseline=None):
     features = ImageFeatures(torch.tensor(images).float()), TextFeatures(torch.tensor(texts).float())
-    return Scorer(model, *features, np.arange(len(images)), np.arange(len(texts)), baseline)
+    return SimilarityMatrix(model, *features, np.arange(len(images)), np.arange(len(texts)), baseline)
 
 
 def compute_scores(images, texts):
@@ -80,7 +80,7 @@ def test_retrieval_with_repeated_captions_and_a_gallery(generator):
             any((image, text) in relevant for image in rank_candidates(scores[:, text])[:k]) for text in caption_texts
         )
     task = RetrievalTask(np.array(test_pairs), np.array(sorted(relevant)), 40)
-    assert compute_means(task.score(build_scorer(images, texts))) == pytest.approx(expected)
+    assert compute_means(task.score(build_matrix(images, texts))) == pytest.approx(expected)
 
 
 def test_retrieval_chance_is_the_mean_over_all_rankings():
@@ -97,10 +97,10 @@ def test_retrieval_chance_is_the_mean_over_all_rankings():
 
 def test_retrieval_never_holds_the_whole_matrix():
     generator = np.random.default_rng(0)
-    scorer = build_scorer(generator.normal(size=(3000, 8)), generator.normal(size=(9000, 8)), similarity)
+    matrix = build_matrix(generator.normal(size=(3000, 8)), generator.normal(size=(9000, 8)), similarity)
     pairs = np.column_stack([np.arange(9000) // 3, np.arange(9000)])
     tracemalloc.start()
-    RetrievalTask(pairs, pairs, 3000).score(scorer)
+    RetrievalTask(pairs, pairs, 3000).score(matrix)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * 9000 * 4 / 2
@@ -108,9 +108,9 @@ def test_retrieval_never_holds_the_whole_matrix():
 
 def test_equal_embeddings_tie_in_any_block_position(generator):
     image, text = (vector / np.linalg.norm(vector) for vector in generator.normal(size=(2, 512)) + 1)
-    scorer = build_scorer(np.tile(image, (23, 1)), np.tile(text, (23, 1)), similarity)
+    matrix = build_matrix(np.tile(image, (23, 1)), np.tile(text, (23, 1)), similarity)
     pairs = np.column_stack([np.arange(23), np.arange(23)])
-    for name, metric in RetrievalTask(pairs, pairs, 23).score(scorer).splits.items():
+    for name, metric in RetrievalTask(pairs, pairs, 23).score(matrix).splits.items():
         assert metric.values.tolist() == [index < int(name.rpartition("r")[2]) for index in range(23)]
 
 
@@ -122,7 +122,7 @@ def test_classification(generator):
     expected = {
         f"top{k}": mean(label in rank_candidates(classes @ image)[:k] for label, image in pairs) for k in (1, 5)
     }
-    result = ClassificationTask(labels, np.arange(27).reshape(9, 3)).score(build_scorer(images, texts, similarity))
+    result = ClassificationTask(labels, np.arange(27).reshape(9, 3)).score(build_matrix(images, texts, similarity))
     assert compute_means(result) == pytest.approx(expected)
 
 
@@ -132,7 +132,7 @@ def test_winoground(generator):
     text = [scores[a][a] > scores[a][b] and scores[b][b] > scores[b][a] for a, b in rows]
     image = [scores[a][a] > scores[b][a] and scores[b][b] > scores[a][b] for a, b in rows]
     expected = {"text": mean(text), "image": mean(image), "group": mean(map(min, text, image))}
-    assert compute_means(MatchingTask(rows, rows).score(build_scorer(images, texts))) == pytest.approx(expected)
+    assert compute_means(MatchingTask(rows, rows).score(build_matrix(images, texts))) == pytest.approx(expected)
 
 
 def test_sugarcrepe_plus(generator):
@@ -142,7 +142,7 @@ def test_sugarcrepe_plus(generator):
     text_only = mean(bool(a @ b > a @ n and a @ b > b @ n) for a, b, n in texts[rows])
     task = CaptionSelectionTask(np.arange(40), np.arange(40), rows, {"all": np.arange(40)}, {}, True)
     expected = {"all": with_image, "plain_mean": with_image, "text_only": text_only}
-    assert compute_means(task.score(build_scorer(images, texts))) == pytest.approx(expected)
+    assert compute_means(task.score(build_matrix(images, texts))) == pytest.approx(expected)
 
 
 def test_image_ranking_is_the_weighted_mean_auc(generator):
@@ -153,7 +153,7 @@ def test_image_ranking_is_the_weighted_mean_auc(generator):
         queries.append(RankingQuery(text, positives, negatives, "ab"[text % 2], generator.uniform(0.3, 1)))
         aucs.append(mean((1 + np.sign(scores[p][text] - scores[n][text])) / 2 for p in positives for n in negatives))
     weights = [query.weight for query in queries]
-    result = ImageRankingTask(queries).score(build_scorer(images, texts))
+    result = ImageRankingTask(queries).score(build_matrix(images, texts))
     assert result.primary_metrics[0].compute_mean() == pytest.approx(np.average(aucs, weights=weights))
     assert result.splits["b"].compute_mean() == pytest.approx(np.average(aucs[1::2], weights=weights[1::2]))
     assert (result.item_count, result.splits["b"].item_count) == (12, 6)
@@ -170,11 +170,43 @@ def test_auc_intervals_have_at_least_their_nominal_coverage(positive_count, nega
     task = ImageRankingTask([RankingQuery(0, *np.split(row, [positive_count]), "all") for row in image_indices])
     offsets = np.tile(np.arange(image_indices.shape[1]) < positive_count, 20)[:, None]
     results = {
-        str(trial): task.score(build_scorer(generator.normal(offsets), np.ones((1, 1)), similarity))
+        str(trial): task.score(build_matrix(generator.normal(offsets), np.ones((1, 1)), similarity))
         for trial in range(150)
     }
     estimates = [samples.compute_scores().score for samples in intervals.resample_results(results).values()]
     assert 0.9 < mean(estimate.low <= 76.02 <= estimate.high for estimate in estimates) < 1
+
+
+def compute_average_precision(ranking, relevant):
+    ranks = [rank for rank, image in enumerate(ranking, 1) if image in relevant]
+    return mean(hit_count / rank for hit_count, rank in enumerate(ranks, 1))
+
+
+def test_search_is_the_mean_average_precision_with_jackknife_terms(generator):
+    images, texts = sample_integer_vectors(generator, 30), sample_integer_vectors(generator, 6)
+    rankings = [rank_candidates(column) for column in np.array(compute_scores(images, texts)).T]
+    shown = [generator.permutation(30)[:15].tolist() for _ in range(6)]
+    queries = [SearchQuery("", "ab"[n > 0], set(shown[n][: 3 + n]), set(shown[n])) for n in range(6)]
+    precisions = [compute_average_precision(rankings[n], queries[n].relevant_images) for n in range(6)]
+    fractions = [mean(image in shown[n] for image in rankings[n][:5]) for n in range(6)]
+    result = SearchTask(queries, 30).score(build_matrix(images, texts))
+    assert compute_means(result) == pytest.approx(
+        {
+            "a": precisions[0],
+            "b": mean(precisions[1:]),
+            "a_object_in_top5": fractions[0],
+            "b_object_in_top5": mean(fractions[1:]),
+        }
+    )
+    others = [[image for image in rankings[0] if image != left_out] for left_out in range(30)]
+    left_out = np.array([compute_average_precision(ranking, queries[0].relevant_images) for ranking in others])
+    assert result.splits["a"].values == pytest.approx(precisions[0] + 29 * (left_out.mean() - left_out))
+
+
+def test_search_chance_is_the_mean_over_all_rankings():
+    expected = mean(compute_average_precision(ranking, {0, 1, 2}) for ranking in permutations(range(6)))
+    chance = SearchTask([SearchQuery("", "a", {0, 1, 2}, {0, 1, 2, 3})], 6).score_chance()
+    assert compute_means(chance) == pytest.approx({"a": expected, "a_object_in_top5": 4 / 6})
 
 
 def test_agreement_is_the_fraction_of_prompt_pairs_in_the_baselines_order(generator):
@@ -188,8 +220,8 @@ def test_agreement_is_the_fraction_of_prompt_pairs_in_the_baselines_order(genera
         ),
         "top_class_agreement": mean(rank_candidates(row)[0] == rank_candidates(baseline)[0] for row, baseline in rows),
     }
-    scorer = build_scorer(images, texts, baseline=build_scorer(images, baseline_texts))
-    assert compute_means(AgreementTask(9, 14).score(scorer)) == pytest.approx(expected)
+    matrix = build_matrix(images, texts, baseline=build_matrix(images, baseline_texts))
+    assert compute_means(AgreementTask(9, 14).score(matrix)) == pytest.approx(expected)
 
 
 def test_aro_from_files_equals_plain_open_clip(tmp_path, tiny_clip):

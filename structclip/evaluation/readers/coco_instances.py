@@ -17,12 +17,16 @@ from structclip.evaluation.readers.options import BenchmarkOptions, Text, read_v
 from structclip.evaluation.readers.prompts import add_article
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionItem, build_caption_selection_benchmark
 from structclip.evaluation.tasks.image_ranking import ImageRankingItem, build_image_ranking_benchmark
+from structclip.sources.text import read_text
+from structclip.storage import StoragePath
 
 SPATIAL_MIN_AREA_FRACTION = 0.03
 NEGATION_MIN_AREA_FRACTION = 0.02
 NEGATION_MIN_IMAGE_COUNT = 5
 # By axis: the split, the relation of the box with the lower coordinates to the other box, and its opposite.
 _AXES = (("left_right", "to the left of", "to the right of"), ("above_below", "above", "below"))
+_FILE_NAMES = ("instances.json", "instances_val2017.json", "instances_val2014.json")
+_DIRECTORY_NAMES = (".", "annotations")
 
 _Id = int | str
 _Size = Annotated[FiniteFloat, Field(gt=0)]
@@ -54,18 +58,19 @@ class _Instances(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Box:
-    """`start` is (left, top) and `stop` is (right, bottom), in pixels."""
+class Box:
+    """`start` is (left, top) and `stop` is (right, bottom), in pixels. `center_fraction` is horizontal."""
 
     start: tuple[float, float]
     stop: tuple[float, float]
     area_fraction: float
+    center_fraction: float
     is_crowd: bool
 
 
 def read_spatial(options: BenchmarkOptions) -> Benchmark:
     """Build two items for each pair of single, large objects that are disjoint along an axis: one for each order."""
-    boxes_by_image, missing_count = _read_boxes(options)
+    boxes_by_image, missing_count = read_boxes(options)
     items = []
     for region, boxes_by_category in boxes_by_image.items():
         objects = [
@@ -98,7 +103,7 @@ def read_spatial(options: BenchmarkOptions) -> Benchmark:
 
 def read_negation(options: BenchmarkOptions) -> Benchmark:
     """Build the query "X without Y" for each pair of categories with enough images of X alone and of both."""
-    boxes_by_image, missing_count = _read_boxes(options)
+    boxes_by_image, missing_count = read_boxes(options)
     annotated_images: dict[str, set[int]] = defaultdict(set)
     visible_images: dict[str, set[int]] = defaultdict(set)
     for index, boxes_by_category in enumerate(boxes_by_image.values()):
@@ -130,17 +135,25 @@ def read_negation(options: BenchmarkOptions) -> Benchmark:
     return replace(benchmark, missing_count=missing_count)
 
 
-def _read_boxes(options: BenchmarkOptions) -> tuple[dict[ImageRegion, dict[str, list[_Box]]], int]:
+def has_instances(options: BenchmarkOptions) -> bool:
+    """Return whether `options.data` is a JSON file of boxes with categories, or a directory with an instances file."""
+    path = StoragePath.from_uri(options.data)
+    if path.is_dir():
+        return any((path / directory / name).exists() for directory in _DIRECTORY_NAMES for name in _FILE_NAMES)
+    content = read_text(path) if path.suffix == ".json" and path.exists() else ""
+    return '"category_id"' in content and '"bbox"' in content
+
+
+def read_boxes(options: BenchmarkOptions) -> tuple[dict[ImageRegion, dict[str, list[Box]]], int]:
     """Return each existing image's boxes by category name, and the number of missing images."""
-    file_names = ["instances.json", "instances_val2017.json", "instances_val2014.json"]
-    file = options.find_annotation_files(file_names, (".", "annotations"))[0]
+    file = options.find_annotation_files(_FILE_NAMES, _DIRECTORY_NAMES)[0]
     instances = read_validated_json(file, _Instances, "COCO instances")
     directory_name = re.sub(r"^instances_?", "", file.stem) or "images"
     files, missing_count = options.find_images((image.file_name for image in instances.images), file, directory_name)
 
     images = {image.id: image for image in instances.images}
     categories = {category.id: category.name.replace("_", " ") for category in instances.categories}
-    boxes_by_name: dict[str, dict[str, list[_Box]]] = {name: defaultdict(list) for name in files}
+    boxes_by_name: dict[str, dict[str, list[Box]]] = {name: defaultdict(list) for name in files}
     for index, annotation in enumerate(instances.annotations):
         if annotation.image_id not in images or annotation.category_id not in categories:
             raise StructclipError(
@@ -149,6 +162,7 @@ def _read_boxes(options: BenchmarkOptions) -> tuple[dict[ImageRegion, dict[str, 
             )
         image, (x, y, width, height) = images[annotation.image_id], annotation.bbox
         if image.file_name in files:
-            box = _Box((x, y), (x + width, y + height), width * height / image.width / image.height, annotation.iscrowd)
+            fractions = width * height / image.width / image.height, (x + width / 2) / image.width
+            box = Box((x, y), (x + width, y + height), *fractions, annotation.iscrowd)
             boxes_by_name[image.file_name][categories[annotation.category_id]].append(box)
     return {ImageRegion(files[name]): boxes for name, boxes in boxes_by_name.items()}, missing_count

@@ -29,6 +29,11 @@ class BenchmarkOptions:
     columns: Columns
     templates: tuple[str, ...]
 
+    @property
+    def selects_captions(self) -> bool:
+        """Whether an option is given that only captioned data has."""
+        return bool(self.split) or self.columns != Columns()
+
     def resolve_data_path(self) -> StoragePath:
         """Return `data` as a path that exists."""
         path = StoragePath.from_uri(self.data)

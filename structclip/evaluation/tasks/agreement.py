@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from structclip.evaluation.benchmark import ItemScores, TaskResult
-from structclip.evaluation.scorer import TIE_TOLERANCE, Scorer
+from structclip.evaluation.similarity_matrix import TIE_TOLERANCE, SimilarityMatrix
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class AgreementTask:
 
     shuffle_count: ClassVar[int] = 1
 
-    def score(self, scorer: Scorer) -> TaskResult:
-        if scorer.baseline is None:
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
+        if matrix.baseline is None:
             return self._build_result(np.ones(self.image_count), np.ones(self.image_count))
         prompt_indices = np.arange(self.prompt_count)
         first, second = np.triu_indices(self.prompt_count, 1)
@@ -34,8 +34,8 @@ class AgreementTask:
             return np.sign(differences) * (np.abs(differences) > TIE_TOLERANCE)
 
         scores, baseline_scores = (
-            np.vstack([rows for _, rows in model_scorer.iter_score_rows(prompt_indices)])
-            for model_scorer in (scorer, scorer.baseline)
+            np.vstack([rows for _, rows in model_matrix.iter_score_rows(prompt_indices)])
+            for model_matrix in (matrix, matrix.baseline)
         )
         # A pair that only one of the models ties counts as half.
         disagreement = [

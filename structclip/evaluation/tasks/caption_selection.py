@@ -10,7 +10,7 @@ import numpy as np
 
 from structclip.evaluation.benchmark import Benchmark, ItemScores, TaskResult, factorize
 from structclip.evaluation.image_regions import ImageRegion
-from structclip.evaluation.scorer import Scorer, iter_slices
+from structclip.evaluation.similarity_matrix import SimilarityMatrix, iter_slices
 
 _TEXT_BLOCK_SIZE = 2048
 
@@ -43,15 +43,15 @@ class CaptionSelectionTask:
 
     shuffle_count: ClassVar[int] = 10
 
-    def compute_similarities(self, scorer: Scorer) -> np.ndarray:
+    def compute_similarities(self, matrix: SimilarityMatrix) -> np.ndarray:
         """Return the score of each item's image against its texts, in the shape of `text_indices`."""
-        return scorer.compute_paired(self.image_indices[:, None], self.text_indices)
+        return matrix.compute_paired(self.image_indices[:, None], self.text_indices)
 
-    def score(self, scorer: Scorer) -> TaskResult:
-        scores = self.compute_similarities(scorer)
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
+        scores = self.compute_similarities(matrix)
         result = self._build_result(scores[:, :-1].min(axis=1) > scores[:, -1])
         if self.text_indices.shape[1] == 3:
-            result.auxiliary_metrics["text_only"] = ItemScores(self.group_ids, self._compare_paraphrases(scorer))
+            result.auxiliary_metrics["text_only"] = ItemScores(self.group_ids, self._compare_paraphrases(matrix))
         return result
 
     def score_text_only(self, text_scores: np.ndarray) -> TaskResult:
@@ -63,11 +63,11 @@ class CaptionSelectionTask:
     def score_chance(self) -> TaskResult:
         return self._build_result(np.full(len(self.image_indices), 1 / self.text_indices.shape[1]))
 
-    def _compare_paraphrases(self, scorer: Scorer) -> np.ndarray:
+    def _compare_paraphrases(self, matrix: SimilarityMatrix) -> np.ndarray:
         """Return where the two true captions are closer to each other than either is to the negative."""
         is_correct = np.empty(len(self.text_indices), dtype=bool)
         for block in iter_slices(len(is_correct), _TEXT_BLOCK_SIZE):
-            first, second, negative = map(scorer.get_text_embeddings, self.text_indices[block].T)
+            first, second, negative = map(matrix.get_text_embeddings, self.text_indices[block].T)
             to_negative = np.maximum((first * negative).sum(axis=1), (second * negative).sum(axis=1))
             is_correct[block] = (first * second).sum(axis=1) > to_negative
         return is_correct

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from structclip.evaluation.benchmark import ItemScores, TaskResult
-from structclip.evaluation.scorer import Scorer, is_ranked_ahead
+from structclip.evaluation.similarity_matrix import SimilarityMatrix, is_ranked_ahead
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,12 @@ class ClassificationTask:
 
     shuffle_count: ClassVar[int] = 1
 
-    def score(self, scorer: Scorer) -> TaskResult:
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
         # For cosine scoring, summed scores over this norm equal the cosine with the normalized mean prompt.
-        norms = np.linalg.norm(sum(map(scorer.get_text_embeddings, self.prompt_indices.T)), axis=1)
+        norms = np.linalg.norm(sum(map(matrix.get_text_embeddings, self.prompt_indices.T)), axis=1)
         class_indices = np.arange(len(self.prompt_indices))
         ranks = np.empty(len(self.labels), dtype=np.int64)
-        for block, prompt_scores in scorer.iter_score_rows(self.prompt_indices.ravel()):
+        for block, prompt_scores in matrix.iter_score_rows(self.prompt_indices.ravel()):
             scores = prompt_scores.reshape(-1, *self.prompt_indices.shape).sum(axis=2) / norms
             labels = self.labels[block, None]
             label_scores = np.take_along_axis(scores, labels, axis=1)

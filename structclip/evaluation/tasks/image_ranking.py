@@ -13,7 +13,7 @@ import numpy as np
 
 from structclip.evaluation.benchmark import Benchmark, ItemScores, TaskResult, factorize
 from structclip.evaluation.image_regions import ImageRegion
-from structclip.evaluation.scorer import TIE_TOLERANCE, Scorer
+from structclip.evaluation.similarity_matrix import TIE_TOLERANCE, SimilarityMatrix
 
 QueryValues = list[tuple[np.ndarray, np.ndarray]]
 """For each query, one value for each positive image and one for each negative image."""
@@ -39,23 +39,23 @@ class ImageRankingTask:
 
     shuffle_count: ClassVar[int] = 10
 
-    def compute_similarities(self, scorer: Scorer) -> QueryValues:
+    def compute_similarities(self, matrix: SimilarityMatrix) -> QueryValues:
         """Return each query's score against its positive and its negative images."""
         sides = [side for query in self.queries for side in (query.positive_indices, query.negative_indices)]
         sizes = [len(side) for side in sides]
         text_indices = np.repeat([query.text_index for query in self.queries], 2).repeat(sizes)
-        scores = np.split(scorer.compute_paired(np.concatenate(sides), text_indices), np.cumsum(sizes)[:-1])
+        scores = np.split(matrix.compute_paired(np.concatenate(sides), text_indices), np.cumsum(sizes)[:-1])
         return list(zip(scores[::2], scores[1::2], strict=True))
 
     def compute_aucs(self, similarities: QueryValues) -> np.ndarray:
         """Return each query's AUC, from 0 to 1. A tie counts as half."""
         return np.array([_compute_win_rates(positives, negatives).mean() for positives, negatives in similarities])
 
-    def score(self, scorer: Scorer) -> TaskResult:
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
         return self._build_result(
             [
                 (_compute_win_rates(positives, negatives), 1 - _compute_win_rates(negatives, positives))
-                for positives, negatives in self.compute_similarities(scorer)
+                for positives, negatives in self.compute_similarities(matrix)
             ]
         )
 

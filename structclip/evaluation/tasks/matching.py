@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from structclip.evaluation.benchmark import ItemScores, TaskResult
-from structclip.evaluation.scorer import Scorer
+from structclip.evaluation.similarity_matrix import SimilarityMatrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +20,8 @@ class MatchingTask:
 
     shuffle_count: ClassVar[int] = 10
 
-    def score(self, scorer: Scorer) -> TaskResult:
-        scores = scorer.compute_paired(self.image_indices[:, :, None], self.text_indices[:, None, :])
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
+        scores = matrix.compute_paired(self.image_indices[:, :, None], self.text_indices[:, None, :])
         matched, mismatched = scores[:, [0, 1], [0, 1]], scores[:, [0, 1], [1, 0]]  # Both are [items, images].
         text, image = (matched - mismatched).min(axis=1) > 0, (matched - mismatched[:, ::-1]).min(axis=1) > 0
         return self._build_result(text=text, image=image, group=text & image)

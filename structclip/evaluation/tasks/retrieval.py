@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from structclip.evaluation.benchmark import ItemScores, TaskResult
-from structclip.evaluation.scorer import Scorer, is_ranked_ahead
+from structclip.evaluation.similarity_matrix import SimilarityMatrix, is_ranked_ahead
 
 CUTOFFS = (1, 5, 10)
 
@@ -29,17 +29,17 @@ class RetrievalTask:
 
     shuffle_count: ClassVar[int] = 1
 
-    def score(self, scorer: Scorer) -> TaskResult:
+    def score(self, matrix: SimilarityMatrix) -> TaskResult:
         """Count, for each query, the irrelevant candidates that outrank its best relevant one."""
         pair_images, pair_texts = self.relevant_pairs.T
-        pair_scores = scorer.compute_paired(pair_images, pair_texts)
+        pair_scores = matrix.compute_paired(pair_images, pair_texts)
         best_pair_by_image = _find_best_pairs(pair_images, pair_scores)
         best_pair_by_text = _find_best_pairs(pair_texts, pair_scores)
         text_counts = np.bincount(self.test_pairs[:, 1])
         text_indices = np.arange(len(text_counts))
         caption_ranks = np.zeros(self.test_pairs[:, 0].max() + 1, dtype=np.int64)
         image_ranks = np.zeros(len(text_counts), dtype=np.int64)
-        for block, scores in scorer.iter_score_rows(text_indices):
+        for block, scores in matrix.iter_score_rows(text_indices):
             pairs = slice(*np.searchsorted(pair_images, [block.start, block.stop]))
             scores[pair_images[pairs] - block.start, pair_texts[pairs]] = -np.inf
             is_earlier = np.arange(block.start, block.stop)[:, None] < pair_images[best_pair_by_text]

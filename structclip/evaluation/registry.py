@@ -15,6 +15,7 @@ from structclip.evaluation.readers import (
     class_directories,
     coco_instances,
     forgetting,
+    search,
     sugarcrepe,
     winoground,
 )
@@ -65,7 +66,7 @@ BENCHMARKS = {
     "retrieval": BenchmarkSpec(
         captioned.read_retrieval,
         "retrieval",
-        "search between images and captions",
+        "matching images and whole captions",
         r"retrieval|(coco|flickr|flickr8k|flickr30k)(retrieval)?",
         takes_captioned_data=True,
     ),
@@ -83,6 +84,9 @@ BENCHMARKS = {
         "zero-shot classification",
         r"(zeroshot)?classification|zeroshot|imagenet",
         takes_templates=True,
+    ),
+    "search": BenchmarkSpec(
+        search.read_search, "search", "finding what a short query asks for", r"search", takes_captioned_data=True
     ),
     "binding": BenchmarkSpec(
         binding.read_binding, "binding", "which object has which attribute", r"binding", takes_captioned_data=True
@@ -145,10 +149,11 @@ def open_benchmark(
         templates: For classification: prompts with "{}" for the class name.
     """
     name = resolve_benchmark_name(name)
-    spec, columns = BENCHMARKS[name], columns or Columns()
-    if (split or columns != Columns()) and not spec.takes_captioned_data:
+    spec = BENCHMARKS[name]
+    options = BenchmarkOptions(data, images, allow_missing, split, columns or Columns(), tuple(templates))
+    if options.selects_captions and not spec.takes_captioned_data:
         names = ", ".join(key for key, other in BENCHMARKS.items() if other.takes_captioned_data)
         raise StructclipError(f"{name} has no splits or columns to choose: those options are for {names}")
     if templates and not spec.takes_templates:
         raise StructclipError(f"{name} has no prompts: --template is for classification")
-    return spec.read(BenchmarkOptions(data, images, allow_missing, split, columns, tuple(templates)))
+    return spec.read(options)

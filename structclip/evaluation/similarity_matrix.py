@@ -32,11 +32,11 @@ def iter_slices(length: int, block_size: int) -> Iterator[slice]:
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
+class SimilarityMatrix:
     """The only way that a task reaches a model. Its methods take indices into the benchmark's images and texts.
 
     `image_rows` and `text_rows` map those indices to rows of the features, which several benchmarks share.
-    `baseline` is the first model's scorer on the same benchmark, and None for the first model itself.
+    `baseline` is the first model's matrix on the same benchmark, and None for the first model itself.
     """
 
     model: SimilarityModel
@@ -44,7 +44,7 @@ class Scorer:
     text_features: TextFeatures
     image_rows: np.ndarray
     text_rows: np.ndarray
-    baseline: Scorer | None = None
+    baseline: SimilarityMatrix | None = None
 
     def compute_paired(self, image_indices: np.ndarray, text_indices: np.ndarray) -> np.ndarray:
         """Return the score of each (image, text) pair, in the indices' broadcast shape. Equal pairs tie exactly."""
@@ -73,8 +73,8 @@ class Scorer:
         """Return unit embeddings, [texts, dim], for comparisons between texts."""
         return self.text_features.embeddings[self.text_rows[text_indices]].numpy(force=True)
 
-    def permute_images(self, permutation: np.ndarray) -> Scorer:
-        """Return a scorer that sees image `permutation[i]` in place of image i. Its baseline sees the true images."""
+    def permute_images(self, permutation: np.ndarray) -> SimilarityMatrix:
+        """Return a matrix that sees image `permutation[i]` in place of image i. Its baseline sees the true images."""
         return replace(self, image_rows=self.image_rows[permutation], baseline=self.baseline or self)
 
 
