@@ -11,8 +11,8 @@ import click
 import sng_parser
 
 from structclip.graphs import Parser
-from structclip.graphs.factual import read_factual
-from structclip.graphs.rebuild.align import get_stem
+from tools.factual import read_factual
+from tools.parser.align import get_stem
 
 
 def build_tuples(objects, triples):

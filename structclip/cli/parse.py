@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -32,6 +33,12 @@ def _format_json(graph: SceneGraph) -> str:
     record: dict[str, object] = {"caption": graph.caption, "objects": graph.objects, "triples": graph.triples}
     if negated_objects := list(dict.fromkeys(entity.name for entity in graph.entities if entity.negated)):
         record["negated_objects"] = negated_objects
+    fields = {
+        "counts": {entity.name: entity.count for entity in graph.entities if entity.count},
+        "sides": {entity.name: entity.side for entity in graph.entities if entity.side},
+        "alternatives": [[graph.entities[index].name for index in group] for group in graph.alternatives],
+    }
+    record |= {key: value for key, value in fields.items() if value}
     if graph.problem:
         record["problem"] = graph.problem
     return json.dumps(record)
@@ -41,10 +48,22 @@ def _format_name(element: Entity | Attribute | Relation, negation: str = "not") 
     return escape_control_characters(f"{negation} {element.name}" if element.negated else element.name)
 
 
+def _format_qualifiers(graph: SceneGraph, index: int) -> Iterator[str]:
+    entity = graph.entities[index]
+    if entity.count:
+        minimum, maximum = entity.count
+        yield f"count {minimum}" + ("" if minimum == maximum else f" to {maximum}" if maximum else " or more")
+    if entity.side:
+        yield f"{entity.side} side"
+    if any(index in group[1:] for group in graph.alternatives):
+        yield f"alternative to {_format_name(graph.entities[index - 1])}"
+
+
 def _format_text(graph: SceneGraph) -> str:
     lines = [format_heading(graph.caption, graph.problem)]
     for index, entity in enumerate(graph.entities):
-        attributes = ", ".join(_format_name(attribute) for attribute in graph.attributes if attribute.owner == index)
+        names = [_format_name(each) for each in graph.attributes if each.owner == index and not each.is_count]
+        attributes = ", ".join([*names, *_format_qualifiers(graph, index)])
         lines.append(f"  {click.style(_format_name(entity, 'no'), fg='cyan')}{': ' + attributes if attributes else ''}")
         for relation in graph.relations:
             if relation.head == index:

@@ -26,6 +26,7 @@ RELATIVE_PRONOUNS = parse_word_set("that which who")
 ANAPHORS = parse_word_set("his her its their it them him each other another together")
 """Words that refer to an earlier noun, whose position and number therefore cannot change."""
 CONJUNCTIONS = parse_word_set(", and & or /")
+CLAUSE_BOUNDARIES = parse_word_set(", ; : and but while whereas although though as because yet ( ) - |")
 # In "a herd of sheep" the object is the sheep, and the herd is part of its noun phrase.
 QUANTITY_NOUNS = parse_word_set(
     """amount array assortment bit body bouquet bunch bunches bundle cluster collection couple crowd dozens flock

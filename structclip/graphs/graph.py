@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 Triple = tuple[str, str, str]
 Span = tuple[int, int]
+Count = tuple[int, int | None]
+Side = Literal["left", "right", "top", "bottom"]
 
 
 class Entity(NamedTuple):
@@ -20,6 +22,10 @@ class Entity(NamedTuple):
     """Index of the first word of its noun phrase: "a" in "a red stop sign"."""
     negated: bool = False
     """Whether the caption states that the object is absent: "hat" in "a man without a hat"."""
+    count: Count | None = None  # type: ignore[assignment]  # shadows tuple.count
+    """The stated minimum and maximum: (3, 3) for "three dogs", (3, None) for "at least three", None for "a dog"."""
+    side: Side | None = None
+    """The stated side of the image: "left" in "a clock on the left"."""
 
 
 class Attribute(NamedTuple):
@@ -32,6 +38,8 @@ class Attribute(NamedTuple):
     """Index into `SceneGraph.entities`."""
     negated: bool = False
     """Whether the caption denies the property: "red" in "a shirt that is not red"."""
+    is_count: bool = False
+    """Whether it is the number of its owner's `count`, which FACTUAL's triples list as an attribute."""
 
 
 class Relation(NamedTuple):
@@ -52,7 +60,7 @@ class SceneGraph:
 
     caption: str
     problem: str | None = None
-    """Why the graph is empty: "empty", "too long", "not English" or "parser fault"."""
+    """Why the graph is empty: "empty", "too long", "not English" or "parser error"."""
     words: Sequence[str] = ()
     """Lowercase tokens, without quotation marks and without each sentence's closing punctuation."""
     offsets: Sequence[Span] = ()
@@ -62,6 +70,8 @@ class SceneGraph:
     entities: Sequence[Entity] = ()
     attributes: Sequence[Attribute] = ()
     relations: Sequence[Relation] = ()
+    alternatives: Sequence[tuple[int, ...]] = ()
+    """Groups of indices into `entities` of which one suffices: "a cat or a dog". Negated entities are in no group."""
     negated_spans: Sequence[Span] = ()
     """The word span of each negated phrase, in order and without overlap."""
     sentences: Sequence[tuple[int, SceneGraph]] = ()
@@ -86,7 +96,7 @@ class SceneGraph:
             text = self.caption
             for offset, graph in reversed(self.sentences):
                 text = text[:offset] + graph.affirmative_caption + text[offset + len(graph.caption) :]
-            return text.strip()
+            return text.strip().removesuffix(",").rstrip()
         text = self.caption
         for start, stop in reversed(self.negated_spans):
             if start:
@@ -104,22 +114,23 @@ class SceneGraph:
     def merge_sentences(self) -> None:
         """Set the words and elements of this graph to the concatenation of those of `sentences`."""
         self.sentences = [(offset, graph) for offset, graph in self.sentences if not graph.problem]
-        self.problem = None if self.sentences else "parser fault"
+        self.problem = None if self.sentences else "parser error"
         self.words, self.offsets, self.tags, self.negated_spans = [], [], [], []
-        self.entities, self.attributes, self.relations = [], [], []
+        self.entities, self.attributes, self.relations, self.alternatives = [], [], [], []
         for offset, graph in self.sentences:
             word_count, entity_count = len(self.words), len(self.entities)
             self.words += graph.words
             self.tags += graph.tags
             self.offsets += [(start + offset, stop + offset) for start, stop in graph.offsets]
             self.negated_spans += [(start + word_count, stop + word_count) for start, stop in graph.negated_spans]
+            self.alternatives += [tuple(index + entity_count for index in group) for group in graph.alternatives]
             self.entities += [
-                Entity(name, start + word_count, stop + word_count, phrase_start + word_count, negated)
-                for name, start, stop, phrase_start, negated in graph.entities
+                Entity(name, start + word_count, stop + word_count, phrase_start + word_count, *rest)  # type: ignore[arg-type]
+                for name, start, stop, phrase_start, *rest in graph.entities
             ]
             self.attributes += [
-                Attribute(name, start + word_count, stop + word_count, owner + entity_count, negated)
-                for name, start, stop, owner, negated in graph.attributes
+                Attribute(name, start + word_count, stop + word_count, owner + entity_count, *flags)
+                for name, start, stop, owner, *flags in graph.attributes
             ]
             self.relations += [
                 Relation(name, start + word_count, stop + word_count, head + entity_count, tail + entity_count, negated)

@@ -1,113 +1,29 @@
-"""Negation: finds the cues in a sentence, and marks their scope in its graph.
+"""Marks the scope of a sentence's negation cues in its graph.
 
-The network was trained on affirmative captions. It therefore reads each sentence with its cues replaced or removed
-("with" for "without"), and `apply_negation` marks the elements of the resulting graph.
+Parsers of format 2 use the same scope, so a change to the `negated` flags needs a copy in `stored_formats`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from structclip.graphs.english import CONJUNCTIONS, COPULAS, PREPOSITIONS, RELATIVE_PRONOUNS, parse_word_set
+from structclip.graphs.cues import CUE_WORDS, Cue
+from structclip.graphs.english import (
+    CLAUSE_BOUNDARIES,
+    CONJUNCTIONS,
+    COPULAS,
+    PREPOSITIONS,
+    RELATIVE_PRONOUNS,
+    parse_word_set,
+)
 from structclip.graphs.graph import Attribute, Entity, Relation, SceneGraph, Span
 
-_CONTRACTIONS = {"isn't": "is", "aren't": "are", "wasn't": "was", "weren't": "were", "hasn't": "has", "haven't": "have"}
-_CONTRACTIONS |= {"doesn't": "", "don't": "", "didn't": "", "can't": "", "cannot": "", "won't": ""}
-_CONTRACTIONS |= {word.replace("'", ""): verb for word, verb in _CONTRACTIONS.items() if word not in ("can't", "won't")}
-_NOMINAL_CUES = {"no": "the", "without": "with", "w/o": "with", "sans": "with", "neither": "", "lacking": "with"}
-_NOMINAL_CUES |= {"lacks": "has", "nobody": "someone", "nothing": "something", "none": "some"}
-_TWO_WORD_CUES = {("devoid", "of"), ("free", "of"), ("absence", "of"), ("negative", "for"), ("lack", "of")}
-CUE_WORDS = frozenset(
-    [*_CONTRACTIONS, *_NOMINAL_CUES, *(word for word, _ in _TWO_WORD_CUES), "not", "never", "missing"]
-)
-CUE_WORDS |= {"absent"}
-"""A sentence without one of these has no negation."""
-
-_AUXILIARIES = parse_word_set("do does did can could will")
-_QUOTING_WORDS = parse_word_set("says say saying said stating states reads read reading words")
-_SIGN_NOUNS = parse_word_set("sign signs signage zone")
 _DEFINITE_DETERMINERS = parse_word_set("the his her its their this that these those")
-_ARTICLES = parse_word_set("a an any")
 _EXISTENCE_WORDS = parse_word_set(
     "present visible seen shown included pictured identified detected noted evident there"
 )
 _LIST_SEPARATORS = CONJUNCTIONS | {"nor"}
-CLAUSE_BOUNDARIES = parse_word_set(", ; : and but while whereas although though as because yet ( ) - |")
-
-
-class Cue(NamedTuple):
-    """A negation cue at `words[start:stop]`."""
-
-    start: int
-    stop: int
-    replacement: str
-    """The word that the network reads instead, or the empty string for none."""
-    is_nominal: bool
-    """Whether it negates the following noun phrase ("no", "without") rather than a predicate ("not")."""
-
-
-def find_cues(words: Sequence[str]) -> list[Cue]:
-    """Return the cues in the lowercase `words` of one sentence, in order."""
-    cues: list[Cue] = []
-    for index, word in enumerate(words):
-        if word in CUE_WORDS and (not cues or cues[-1].stop <= index) and (cue := _match_cue(words, index)):
-            cues.append(cue)
-    return cues
-
-
-def _match_cue(words: Sequence[str], index: int) -> Cue | None:
-    word, previous = words[index], words[index - 1] if index else ""
-    following = words[index + 1] if index + 1 < len(words) else ""
-    if word in ("no", "not", "don't", "dont") and _is_quoted_text(words, index):
-        return None
-    if word in _CONTRACTIONS:
-        return Cue(index, index + 1, _CONTRACTIONS[word], False)
-    if word in ("not", "never"):
-        if following in ("only", "just", ""):
-            return None
-        is_nominal = following in _ARTICLES or (following == "the" and previous in ("but", "and", ","))
-        return Cue(index - (previous in _AUXILIARIES), index + 1, "", is_nominal)
-    if (word, following) == ("no", "longer"):
-        return Cue(index, index + 2, "", False)
-    if (word, following) == ("no", "one"):
-        return Cue(index, index + 2, "someone", True)
-    if (word, following) in _TWO_WORD_CUES:
-        return Cue(index, index + 2, "" if word in ("absence", "lack") else "with", True)
-    if word in ("missing", "absent"):
-        if following in _ARTICLES or following in ("its", "his", "her", "their"):
-            return Cue(index, index + 1, "with", True)
-        return Cue(index, index + 1, "visible", False) if previous in COPULAS else None
-    if word == "without" and following.endswith("ing") and not _ARTICLES.isdisjoint(words[index + 2 : index + 3]):
-        return Cue(index, index + 1, "while", False)
-    if word == "no" and (not following[:1].isalpha() or previous in ("a", "the")):
-        return None  # "No. 5", "a no parking area"
-    if word in _NOMINAL_CUES and following != "but":
-        return Cue(index, index + 1, _NOMINAL_CUES[word], True)
-    return None
-
-
-def _is_quoted_text(words: Sequence[str], index: int) -> bool:
-    """Return whether word `index` belongs to text in the image: "a sign that says no parking", "do not enter sign"."""
-    if not _QUOTING_WORDS.isdisjoint(words[max(index - 3, 0) : index]):
-        return True
-    if words[max(index - 2, 0) : index] == ["a", "do"]:
-        return True
-    following = words[index + 1 : index + 4]
-    modifiers = following[: next((offset for offset, word in enumerate(following) if word in _SIGN_NOUNS), 0)]
-    if not modifiers or not (PREPOSITIONS | _ARTICLES).isdisjoint(modifiers):
-        return False
-    # "no parking signs" are signs; "no stop sign" and "no obvious sign of" are negations.
-    return words[index] != "no" or any(word.endswith(("ing", "turn", "entry")) for word in modifiers)
-
-
-def remove_cues(words: Sequence[str], cues: Sequence[Cue]) -> tuple[list[str], list[int]]:
-    """Return the affirmative words that the network reads, and the index in `words` of each."""
-    affirmative = ["or" if word == "nor" else "a" if word == "any" else word for word in words]
-    for cue in cues:
-        affirmative[cue.start : cue.stop] = [""] * (cue.stop - cue.start - 1) + [cue.replacement]
-    indices = [index for index, word in enumerate(affirmative) if word]
-    return [affirmative[index] for index in indices], indices
 
 
 def restore_cues(graph: SceneGraph, affirmative: SceneGraph, indices: Sequence[int]) -> None:
@@ -118,7 +34,7 @@ def restore_cues(graph: SceneGraph, affirmative: SceneGraph, indices: Sequence[i
         return {"start": start, "stop": indices[part.stop - 1] + 1 if part.stop > part.start else start}
 
     tags = dict(zip(indices, affirmative.tags, strict=True))
-    graph.tags = [tags.get(index, "RB") for index in range(len(graph.words))]
+    graph.tags = [tags.get(index, tag) for index, tag in enumerate(graph.tags or ["RB"] * len(graph.words))]
     graph.entities = [
         entity._replace(**map_span(entity), phrase_start=indices[entity.phrase_start])
         for entity in affirmative.entities
@@ -285,6 +201,8 @@ def _extend_span(graph: SceneGraph, cue: Cue, stop: int) -> Span:
         is_parallel = graph.tags[stop + 1] not in ("VBZ", "VBP") and (cue.is_nominal or graph.tags[stop + 1] != "DT")
         if is_parallel and words[stop + 1] not in CUE_WORDS:
             return start, stop + 1  # "is [not red but] blue", "with [no shirt and] blue shorts"
+    if start > 1 and words[start - 1] == "," and cue.replacement == "with" and not following:
+        return start - 1, stop  # "a dog is there[, without a leash]"
     floor = max((entity.stop for entity in graph.entities if entity.stop <= start), default=0)
     linking_words = COPULAS | RELATIVE_PRONOUNS | {"there", "'s", "but", "and", ",", "with", "has", "have", "while"}
     is_object = cue.is_nominal and cue.replacement not in ("with", "has")

@@ -96,6 +96,10 @@ class Network:
         """Return the [words] `Role` values and the [words] part-of-speech ids for `states`."""
         return self._apply_linear("role", states).argmax(1), self._apply_linear("tag", states).argmax(1)
 
+    def score_cues(self, states: Array) -> Array:
+        """Return the [words] log-odds that a negation word states something about the image."""
+        return self._apply_linear("cue", states)[:, 0]
+
     def score_pairs(self, states: Array, heads: Array, tails: Array) -> tuple[Array, Array]:
         """Return [pairs, width] features and [pairs, labels] scores for the word indices `heads` and `tails`."""
         unique_indices, index = np.unique(np.concatenate([heads, tails]), return_inverse=True)

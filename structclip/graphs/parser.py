@@ -7,56 +7,41 @@ import json
 import logging
 from collections.abc import Container, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from structclip.errors import StructclipError, check_format_version
 from structclip.fingerprints import compute_fingerprint
-from structclip.graphs.arcs import ArcDecoder
-from structclip.graphs.assemble import Arc, CanonicalNames, assemble_graph
-from structclip.graphs.corrections import SPATIAL_WORDS, Link, correct_arcs, correct_roles, find_links
+from structclip.graphs.analysis import analyze_sentences, build_graph
+from structclip.graphs.assemble import CanonicalNames
 from structclip.graphs.graph import SceneGraph
 from structclip.graphs.language import is_english, is_mostly_known
-from structclip.graphs.negation import CUE_WORDS, Cue, apply_negation, find_cues, remove_cues, restore_cues
-from structclip.graphs.network import Network
-from structclip.graphs.tokens import split_sentences, tokenize
+from structclip.graphs.stored_formats import analyze_stored_format
+from structclip.graphs.tagger import Tagger
+from structclip.graphs.tokens import split_sentences, tokenize, tokenize_with_exclusions
 
 DEFAULT_WEIGHTS_DIRECTORY = Path(__file__).parent / "weights"
 TABLES_FILE, WEIGHTS_FILE = "parser.json", "parser.safetensors"
-FORMAT_VERSION = 2
-_RULES_REVISIONS = {1: 0, 2: 2}
+FORMAT_VERSION = 3
+_RULES_REVISIONS = {1: 0, 2: 2, 3: 0}
 """By format version. Increment a revision when a code change alters the graphs of that version."""
-SUFFIX_LENGTH = 3
-MAX_CHARACTERS = {1: 1000, 2: 2000}
+MAX_CHARACTERS = {1: 1000, 2: 2000, 3: 2000}
 """By format version."""
 MAX_SENTENCE_WORDS = 100
 _BATCH_SIZE = 256
-_RULE_TRIGGERS = CUE_WORDS | SPATIAL_WORDS
 
 logger = logging.getLogger(__name__)
-
-
-class _NetworkInput(NamedTuple):
-    """One sentence as the network reads it. `indices` maps `words` to the sentence's own words if there are `cues`."""
-
-    words: Sequence[str]
-    indices: Sequence[int] = ()
-    cues: Sequence[Cue] = ()
-    links: Sequence[Link] = ()
 
 
 class Parser:
     """Parses English captions into scene graphs.
 
     Args:
-        directory: a directory written by `save` or by `python -m structclip.graphs.rebuild`.
-        format_version: selects the parsing rules, and defaults to the version stored in `directory`. Version 1 has no
-            negation and no sentence splitting; models and shards that were built with it need its graphs.
+        directory: a directory written by `save` or by `python -m tools.parser`.
+        format_version: selects the parsing rules, and defaults to the version stored in `directory`. Models and shards
+            that were built with an earlier version need its graphs.
     """
 
     def __init__(self, directory: Path | str = DEFAULT_WEIGHTS_DIRECTORY, format_version: int | None = None) -> None:
@@ -65,12 +50,7 @@ class Parser:
             self._tables = tables = json.loads((self.directory / TABLES_FILE).read_bytes())
             check_format_version(f"the parser in {directory}", tables["format_version"], FORMAT_VERSION)
             self._weights_bytes = (self.directory / WEIGHTS_FILE).read_bytes()
-            self._network = Network(load(self._weights_bytes))
-            # Row 0 of both embedding tables is the out-of-vocabulary row.
-            self._word_ids = {word: row for row, word in enumerate(tables["words"].split(), 1)}
-            self._suffix_ids = {suffix: row for row, suffix in enumerate(tables["suffixes"].split(), 1)}
-            self._tags = np.array(tables["tags"], object)
-            self._arc_decoder = ArcDecoder(self._network, tables["labels"])
+            self._tagger = Tagger(load(self._weights_bytes), tables)
             self.names = CanonicalNames(tables["objects"], tables["attributes"], tables["verbs"])
         except (OSError, ValueError, KeyError, SafetensorError) as error:
             raise StructclipError(f"cannot read the parser in {directory} ({error}): restore its files") from None
@@ -78,7 +58,7 @@ class Parser:
         if self.format_version not in _RULES_REVISIONS:
             raise StructclipError(f"format_version must be between 1 and {FORMAT_VERSION}, not {self.format_version}")
         tables["format_version"] = self.format_version
-        self.vocabulary: Container[str] = self._word_ids
+        self.vocabulary: Container[str] = self._tagger.word_ids
 
     @cached_property
     def fingerprint(self) -> str:
@@ -110,63 +90,31 @@ class Parser:
         is_version_1 = self.format_version == 1
         if len(caption) > MAX_CHARACTERS[self.format_version]:
             return SceneGraph(caption, "too long")
+        split_words = tokenize_with_exclusions if self.format_version == FORMAT_VERSION else tokenize
         sentences = []
         for start, stop in [(0, len(caption))] if is_version_1 else split_sentences(caption):
             text = caption[start:stop]
-            sentences.append((start, SceneGraph(text, None, *tokenize(text))))
+            sentences.append((start, SceneGraph(text, None, *split_words(text))))
         if not any(sentence.words for _, sentence in sentences):
             return SceneGraph(caption, "empty")
         parsable = [(start, sentence) for start, sentence in sentences if 0 < len(sentence.words) <= MAX_SENTENCE_WORDS]
         if not parsable:
             return SceneGraph(caption, "too long")
         words = [word for _, sentence in parsable for word in sentence.words]
-        if not (is_mostly_known if is_version_1 else is_english)(words, self._word_ids):
+        if not (is_mostly_known if is_version_1 else is_english)(words, self.vocabulary):
             return SceneGraph(caption, "not English")
         return sentences[0][1] if len(sentences) == 1 else SceneGraph(caption, sentences=parsable)
 
-    def _build_input(self, words: Sequence[str]) -> _NetworkInput:
-        if self.format_version == 1 or _RULE_TRIGGERS.isdisjoint(words):
-            return _NetworkInput(words)
-        cues = find_cues(words)
-        affirmative_words, indices = remove_cues(words, cues)
-        if not affirmative_words:
-            return _NetworkInput(words)
-        return _NetworkInput(affirmative_words, indices, cues, find_links(affirmative_words, indices, cues))
-
     def _parse_batch(self, graphs: list[SceneGraph]) -> None:
-        """Fill in the one-sentence `graphs`, which hold only their words."""
-        inputs = [self._build_input(graph.words) for graph in graphs]
-        words = [word for network_input in inputs for word in network_input.words]
-        lengths = [len(network_input.words) for network_input in inputs]
-        word_slices = [slice(*bounds) for bounds in pairwise(accumulate(lengths, initial=0))]
-        states = self._network.encode(
-            np.array([self._word_ids.get(word, 0) for word in words]),
-            np.array([self._suffix_ids.get(word[-SUFFIX_LENGTH:], 0) for word in words]),
-            np.array(lengths),
-        )
-        roles, tag_ids = self._network.predict_roles_and_tags(states)
-        tags = self._tags[tag_ids]
-        for network_input, word_slice in zip(inputs, word_slices, strict=True):
-            if network_input.links:
-                correct_roles(network_input.words, network_input.links, roles[word_slice], tags[word_slice])
-        batch_arcs = self._arc_decoder.decode(states, roles, np.array(lengths))
-        role_list, tag_list = roles.tolist(), tags.tolist()
-        for graph, network_input, word_slice, arcs in zip(graphs, inputs, word_slices, batch_arcs, strict=True):
+        """Fill in the one-sentence `graphs`, which have only their words."""
+        sentences = [graph.words for graph in graphs]
+        if self.format_version == FORMAT_VERSION:
+            analyses = analyze_sentences(self._tagger, sentences)
+        else:
+            analyses = analyze_stored_format(self._tagger, sentences, self.format_version)
+        for graph, analysis in zip(graphs, analyses, strict=True):
             try:
-                self._build_graph(graph, network_input, role_list[word_slice], tag_list[word_slice], arcs)
+                build_graph(graph, analysis, self.names)
             except Exception:
                 logger.exception("cannot parse %r", graph.caption)
-                graph.problem, graph.entities, graph.attributes, graph.relations = "parser fault", (), (), ()
-
-    def _build_graph(
-        self, graph: SceneGraph, network_input: _NetworkInput, roles: list[int], tags: list[str], arcs: list[Arc]
-    ) -> None:
-        if network_input.links:
-            arcs = correct_arcs(network_input.words, network_input.links, roles, arcs)
-        if not network_input.cues:
-            assemble_graph(graph, roles, tags, arcs, self.names)
-            return
-        affirmative = SceneGraph(graph.caption, words=network_input.words)
-        assemble_graph(affirmative, roles, tags, arcs, self.names)
-        restore_cues(graph, affirmative, network_input.indices)
-        apply_negation(graph, network_input.cues)
+                graph.problem, graph.entities, graph.attributes, graph.relations = "parser error", (), (), ()

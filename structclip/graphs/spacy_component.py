@@ -69,7 +69,8 @@ def _get_scene_graph(doc: Doc) -> SceneGraph | None:
 def _deserialize_graph(fields: dict[str, Any]) -> SceneGraph:
     for key, element_type in (("entities", Entity), ("attributes", Attribute), ("relations", Relation)):
         fields[key] = [element_type(*values) for values in fields[key]]
-    for key in ("offsets", "negated_spans"):
+    fields["entities"] = [entity._replace(count=entity.count and tuple(entity.count)) for entity in fields["entities"]]
+    for key in ("offsets", "negated_spans", "alternatives"):
         fields[key] = [tuple(span) for span in fields[key]]
     fields["sentences"] = [(offset, _deserialize_graph(graph)) for offset, graph in fields["sentences"]]
     return SceneGraph(**fields)

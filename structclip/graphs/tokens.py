@@ -6,6 +6,7 @@ Importing spaCy takes seconds, so it is imported only for text that the regular 
 from __future__ import annotations
 
 import re
+from bisect import bisect
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ _CHUNK = re.compile(r"\S+")
 _PLAIN_CHUNK = re.compile(r"([a-z]+(?:-[a-z]+)*)?([.,])?")
 _POSSIBLE_SENTENCE_BOUNDARY = re.compile(r"[.!?\u2026][^\w\s]*\s\W*\w|[^\W\d]{3}[.!?][^\W\d]")
 _UNSPACED_SENTENCE_END = re.compile(r"(?<=[a-z]{3})[.!?](?!(?:com|org|net|jpe?g|png)\b)(?=[a-z])")
+_EXCLUSION_SIGN = re.compile(r'(?<=\S\S)\s+(-)(?="?[^\W\d_]{2})(?!\S*-(?!\S))')
 _QUOTES = frozenset(['"', "'", "`", "``", "''", "\u201c", "\u201d", "\u2018"])
 _ABBREVIATIONS = "no st mt mr mrs ms dr prof jr sr fig approx ca vs vol ave rd blvd inc ltd co fl oz sq ft u.s u.k d.c"
 
@@ -33,6 +35,17 @@ def tokenize(caption: str) -> tuple[list[str], list[Span]]:
             offsets.append((chunk_start + start, chunk_start + stop))
     while words and not any(map(str.isalnum, words[-1])):
         del words[-1], offsets[-1]
+    return words, offsets
+
+
+def tokenize_with_exclusions(caption: str) -> tuple[list[str], list[Span]]:
+    """Return the result of `tokenize`, in which the minus sign of "beach -people" is the word "excluding"."""
+    signs = [match.span(1) for match in _EXCLUSION_SIGN.finditer(caption)] if "-" in caption else []
+    words, offsets = tokenize(_EXCLUSION_SIGN.sub(lambda match: " " * len(match[0]), caption) if signs else caption)
+    for span in signs:
+        index = bisect(offsets, span)
+        words.insert(index, "excluding")
+        offsets.insert(index, span)
     return words, offsets
 
 

@@ -38,7 +38,7 @@ def find_modifiers(sentence: Sentence) -> list[Modifier]:
 
 def _group_modifiers(sentence: Sentence) -> list[Modifier]:
     modifiers: list[Modifier] = []
-    for name, start, stop, owner, _ in sorted(sentence.graph.attributes, key=lambda a: (a.owner, a.start)):
+    for name, start, stop, owner, *_ in sorted(sentence.graph.attributes, key=lambda a: (a.owner, a.start)):
         if modifiers and modifiers[-1].owner == owner:
             last = modifiers[-1]
             between = sentence.words[last.stop : start]

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from structclip.graphs import Attribute, Relation, Triple
+from structclip.graphs.cues import Cue, find_cues
 from structclip.graphs.english import ANAPHORS, COPULAS, QUANTITY_NOUNS, choose_article, parse_word_set
 from structclip.graphs.graph import build_triples
-from structclip.graphs.negation import Cue, find_cues
 from structclip.negatives.context import CandidateEdit, RewriteContext
 from structclip.negatives.inflection import inflect_verb, singularize
 from structclip.negatives.lexicon.domains import GENERIC_NOUNS
@@ -27,7 +27,7 @@ def toggle_negation(context: RewriteContext) -> Iterator[CandidateEdit]:
     """From "a man with a hat" to "a man without a hat", and from "no cat on the bed" to "a cat on the bed"."""
     sentence = context.sentence
     if sentence.graph.negated_spans:
-        cues = find_cues(sentence.words)
+        cues = find_cues(sentence.words, sentence.tags, sorted(sentence.negated_words))
         for cue in context.shuffle(cues):
             if splices := _build_removal_splices(sentence, cue):
                 yield CandidateEdit(splices, None, may_edit=frozenset(sentence.negated_words))
@@ -59,7 +59,7 @@ def _build_removal_splices(sentence: Sentence, cue: Cue) -> list[Splice]:
         splices = [(start, stop, cue.replacement)]
     elif word == "doesn't" or (word == "not" and sentence.words[start] == "does"):
         splices = [(start, stop + 1, inflect_verb(following, "VBZ"))]
-    elif word in ("not", "never", "don't") and sentence.words[start] in (word, "do") and following != "any":
+    elif word in ("not", "don't") and sentence.words[start] in (word, "do") and following != "any":
         splices = [(start, stop, "")]
     elif cue.replacement in COPULAS:
         splices = [(start, stop, cue.replacement)]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from math import prod
 
+from structclip.graphs.cues import CUE_WORDS
 from structclip.graphs.graph import build_triples
-from structclip.graphs.negation import CUE_WORDS
 from structclip.negatives.context import CandidateEdit, RewriteContext, WeightedChoices
 from structclip.negatives.counts import TOTAL_KEY, CooccurrenceCounts, get_attribute_key, get_head_key, get_tail_key
 from structclip.negatives.inflection import pluralize, singularize

@@ -169,7 +169,7 @@ class Sentence:
             and self.get_word(start - 1) != "'s"
             and self.get_tag(start - 1) not in ("POS", "NN", "NNS", "JJ", "DT", "CD", "PRP$", "HYPH")
             and not (has_enclosing_punctuation and self._touches_punctuation(start, stop))
-            for _, _, stop, start, _ in self.entities
+            for _, _, stop, start, *_ in self.entities
         ]
 
     def _touches_punctuation(self, start: int, stop: int) -> bool:

@@ -273,7 +273,7 @@ def swap_random(context: RewriteContext) -> Iterator[CandidateEdit]:
         is_verb = tag[0] == "V" and sentence.words[position] not in _AUXILIARIES
         if word_class := "verb" if is_verb else _WORD_CLASSES.get(tag):
             spans_by_class.setdefault(word_class, []).append((position, position + 1))
-    spans_by_class["phrase"] = [(start, stop) for _, _, stop, start, _ in sentence.entities if stop - start >= 3]
+    spans_by_class["phrase"] = [(start, stop) for _, _, stop, start, *_ in sentence.entities if stop - start >= 3]
     for spans in context.shuffle(spans for spans in spans_by_class.values() if len(spans) > 1):
         first, second = context.rng.sample(spans, 2)
         yield CandidateEdit([(*first, sentence.get_text(*second)), (*second, sentence.get_text(*first))], None)

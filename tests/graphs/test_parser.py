@@ -104,16 +104,16 @@ def test_rare_and_misspelt_words_are_still_english():
 
 
 def test_an_exception_in_one_caption_is_recorded(monkeypatch):
-    assemble_graph = parser_module.assemble_graph
+    build_graph = parser_module.build_graph
 
     def fail_on_bus(graph, *rest):
         if "bus" in graph.words:
             raise IndexError
-        assemble_graph(graph, *rest)
+        build_graph(graph, *rest)
 
-    monkeypatch.setattr(parser_module, "assemble_graph", fail_on_bus)
+    monkeypatch.setattr(parser_module, "build_graph", fail_on_bus)
     failed, parsed = PARSER.parse(["a red bus", "a blue car"])
-    assert (failed.problem, failed.triples, parsed.triples) == ("parser fault", [], [("car", "is", "blue")])
+    assert (failed.problem, failed.triples, parsed.triples) == ("parser error", [], [("car", "is", "blue")])
 
 
 RULE_WORDS = ["no", "not", "without", "isn't", "or", "but", "nothing", "above", "left of", "to the right of", "."]
@@ -127,7 +127,7 @@ WORDS = sorted(
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=6), max_size=14).map(" ".join) | st.text())
 def test_any_text_parses_and_its_spans_lie_inside_it(caption):
     graph = parse(caption)
-    assert graph.problem != "parser fault"
+    assert graph.problem != "parser error"
     for part in (*graph.entities, *graph.attributes, *graph.relations):
         start, end = graph.span(part)
         assert 0 <= start <= end <= len(caption)
@@ -139,17 +139,17 @@ def test_a_graph_does_not_depend_on_its_batch():
     graphs = PARSER.parse(captions)
     assert graphs[::3] == [parse(caption) for caption in captions[::3]]
     assert all(
-        graph.problem != "parser fault" and len(graph.affirmative_caption) <= len(graph.caption) for graph in graphs
+        graph.problem != "parser error" and len(graph.affirmative_caption) <= len(graph.caption) for graph in graphs
     )
 
 
-@pytest.mark.parametrize("format_version", [1, 2])
+@pytest.mark.parametrize("format_version", [1, 2, 3])
 def test_a_saved_parser_is_equal_to_the_original(tmp_path, format_version):
     original = Parser(format_version=format_version)
     original.save(tmp_path / "parser")
     loaded = Parser(tmp_path / "parser")
     assert (loaded.format_version, loaded.fingerprint) == (format_version, original.fingerprint)
-    assert (loaded.fingerprint == PARSER.fingerprint) == (format_version == 2)
+    assert (loaded.fingerprint == PARSER.fingerprint) == (format_version == 3)
     assert loaded.parse([*GRAPHS, "a man without a hat"]) == original.parse([*GRAPHS, "a man without a hat"])
 
 

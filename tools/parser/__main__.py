@@ -10,12 +10,12 @@ from typing import TextIO
 import click
 
 from structclip.errors import StructclipError
-from structclip.graphs.factual import read_factual
 from structclip.graphs.parser import DEFAULT_WEIGHTS_DIRECTORY
-from structclip.graphs.rebuild.align import Aligner
-from structclip.graphs.rebuild.examples import ParserExample
-from structclip.graphs.rebuild.pretrained_features import build_word_vectors, tag_captions
-from structclip.graphs.rebuild.train import ParserTrainer, get_frequent_items
+from tools.factual import read_factual
+from tools.parser.align import Aligner
+from tools.parser.examples import ParserExample
+from tools.parser.pretrained_features import build_word_vectors, tag_captions
+from tools.parser.train import ParserTrainer, get_frequent_items
 
 VOCABULARY_SIZE, VECTOR_WIDTH = 14_000, 128
 

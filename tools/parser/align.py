@@ -9,10 +9,10 @@ from functools import cache
 from itertools import product
 
 from structclip.graphs.english import COPULAS, PREPOSITIONS, parse_word_table
-from structclip.graphs.factual import Fact
 from structclip.graphs.lemmas import guess_lemma, guess_singular
 from structclip.graphs.network import Role
-from structclip.graphs.rebuild.examples import ParserExample, Word, WordEdge
+from tools.factual import Fact
+from tools.parser.examples import ParserExample, Word, WordEdge
 
 Span = tuple[int, int]
 

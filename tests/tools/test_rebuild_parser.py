@@ -6,12 +6,12 @@ import torch
 from structclip.errors import StructclipError
 from structclip.graphs import Parser
 from structclip.graphs.assemble import CanonicalNames
-from structclip.graphs.factual import read_factual
 from structclip.graphs.network import Role
-from structclip.graphs.rebuild.align import Aligner
-from structclip.graphs.rebuild.compose import Composer
-from structclip.graphs.rebuild.examples import parse_tagged_words
-from structclip.graphs.rebuild.train import ParserTrainer
+from tools.factual import read_factual
+from tools.parser.align import Aligner
+from tools.parser.compose import Composer
+from tools.parser.examples import parse_tagged_words
+from tools.parser.train import ParserTrainer
 
 PHRASES = {
     "guy/NN riding/VBG brown/JJ horse/NN": [("person", "ride", "horse"), ("horse", "is", "brown")],

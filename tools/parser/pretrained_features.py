@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from structclip.errors import StructclipError
-from structclip.graphs.rebuild.examples import Word
 from structclip.graphs.tokens import tokenize
+from tools.parser.examples import Word
 
 BERT = "google-bert/bert-base-uncased"
 _COARSE_TAGS = {"NNP": "NN", "NNPS": "NNS", "VB": "VBP"}

@@ -14,9 +14,9 @@ from structclip.graphs.assemble import CanonicalNames
 from structclip.graphs.english import COPULAS, PREPOSITIONS, choose_article, parse_word_set
 from structclip.graphs.lemmas import guess_singular
 from structclip.graphs.network import Role
-from structclip.graphs.rebuild import augment
-from structclip.graphs.rebuild.examples import ParserExample, Word, WordEdge, parse_tagged_words
 from structclip.negatives.inflection import inflect_verb
+from tools.parser import augment
+from tools.parser.examples import ParserExample, Word, WordEdge, parse_tagged_words
 
 _PEOPLE = parse_word_set("man woman person boy girl lady guy child kid")
 _CAPTION_PREFIXES = [

@@ -6,7 +6,7 @@ import random
 
 from structclip.graphs.assemble import CanonicalNames
 from structclip.graphs.english import PARTICIPLES, PREPOSITIONS
-from structclip.graphs.rebuild.examples import ParserExample, Word, parse_tagged_words
+from tools.parser.examples import ParserExample, Word, parse_tagged_words
 
 _PREPOSITIONS = (
     "on,in,under,behind,beside,near,above,outside,inside,without,next to,far from,in front of,on top of,away from"

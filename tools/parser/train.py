@@ -15,10 +15,11 @@ from safetensors.numpy import save
 from structclip.graphs.assemble import CanonicalNames
 from structclip.graphs.english import PREPOSITIONS
 from structclip.graphs.network import Role
-from structclip.graphs.parser import FORMAT_VERSION, SUFFIX_LENGTH, TABLES_FILE, WEIGHTS_FILE
-from structclip.graphs.rebuild.compose import Composer
-from structclip.graphs.rebuild.examples import ParserExample
-from structclip.graphs.rebuild.model import IGNORE_INDEX, ParserModel, SentenceBatch
+from structclip.graphs.parser import FORMAT_VERSION, TABLES_FILE, WEIGHTS_FILE
+from structclip.graphs.tagger import SUFFIX_LENGTH
+from tools.parser.compose import Composer
+from tools.parser.examples import ParserExample
+from tools.parser.model import IGNORE_INDEX, ParserModel, SentenceBatch
 
 BATCH_WORDS = 512
 LEARNING_RATE = 6e-3

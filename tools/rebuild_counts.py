@@ -1,4 +1,4 @@
-"""Rebuilds counts.json: `python -m structclip.negatives.rebuild --help`."""
+"""Rebuilds counts.json: `python -m tools.rebuild_counts --help`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import click
 
 from structclip.errors import StructclipError
 from structclip.graphs import Parser
-from structclip.graphs.factual import read_factual
 from structclip.negatives.counts import COUNTS_FILE, count_cooccurrences
+from tools.factual import read_factual
 
 
 @click.command()

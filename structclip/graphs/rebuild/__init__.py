@@ -1,1 +1,0 @@
-"""Rebuilds the parser's weights: `python -m structclip.graphs.rebuild --help`."""

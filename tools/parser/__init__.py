@@ -1,0 +1,1 @@
+"""Rebuilds the parser's weights: `python -m tools.parser --help`."""
