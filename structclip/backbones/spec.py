@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +12,12 @@ from typing import Any
 
 import open_clip
 import torch
+from open_clip.factory import _find_checkpoint_in_dir
 from open_clip.pretrained import download_pretrained_from_hf
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 from torch.overrides import TorchFunctionMode
 
+from structclip.backbones.trainer_checkpoints import merge_adapter, summarize_load_error, unwrap_checkpoint
 from structclip.errors import StructclipError
 
 CONFIG_FILE = "open_clip_config.json"
@@ -27,6 +30,7 @@ class BackboneSpec:
     """An architecture with its weights and preprocessing. Resolving a name reads no weights.
 
     `tokenizer_files`, by name, take the place of the files in a `local-dir:` architecture when text is tokenized.
+    `adapter` is the directory of a peft adapter, which is merged into the weights.
     """
 
     architecture: str
@@ -34,6 +38,7 @@ class BackboneSpec:
     model_config: dict[str, Any]
     preprocess: dict[str, Any]
     tokenizer_files: dict[str, bytes] | None = field(default=None, repr=False)
+    adapter: str | None = None
 
     @classmethod
     def from_name(cls, name: str) -> BackboneSpec:
@@ -96,18 +101,33 @@ class BackboneSpec:
     def load_module(self) -> Any:
         """Return the open_clip module with its pretrained weights, in evaluation mode."""
         try:
-            with SkipWeightInit():
-                clip = open_clip.create_model(
-                    self.architecture,
-                    self.weights,
-                    force_quick_gelu=self.model_config.get("quick_gelu", False),
-                    require_pretrained=True,
-                )
-        except Exception as error:  # the hub, torch and safetensors each raise their own types
-            cause = str(error).partition("\n")[0]
-            raise StructclipError(f"cannot load {self.architecture} {self.weights or ''}: {cause}") from error
+            with tempfile.TemporaryDirectory() as temp_directory:
+                clip = self._create_module(Path(temp_directory))
+        except Exception as error:  # the hub, torch, peft and safetensors each raise their own types
+            adapter = f" with the peft adapter {self.adapter}" if self.adapter else ""
+            raise StructclipError(
+                f"cannot load {self._describe_weights()}{adapter}: {summarize_load_error(error)}"
+            ) from error
         # Dropout and batch statistics stay off in training too: micro-batched and resumed steps are then exact.
         return clip.eval()
+
+    def _describe_weights(self) -> str:
+        return f"{self.architecture}:{self.weights}" if self.weights else self.architecture
+
+    def _create_module(self, temp_directory: Path) -> Any:
+        architecture, weights = self.architecture, self.weights
+        scheme, _, address = architecture.partition(":")
+        file = _find_checkpoint_in_dir(Path(address)) if scheme == "local-dir" else weights
+        if file and os.path.isfile(file) and not file.endswith(".npz") and (plain := unwrap_checkpoint(Path(file))):
+            write_config_file(temp_directory, self.model_config, self.preprocess)
+            torch.save(plain, temp_directory / "open_clip_pytorch_model.bin")
+            architecture, weights = f"local-dir:{temp_directory}", None
+        with SkipWeightInit():
+            is_quick_gelu = self.model_config.get("quick_gelu", False)
+            clip = open_clip.create_model(
+                architecture, weights, force_quick_gelu=is_quick_gelu, require_pretrained=True
+            )
+        return merge_adapter(clip, self.adapter) if self.adapter else clip
 
 
 def write_config_file(directory: Path, model_config: dict[str, Any], preprocess: dict[str, Any]) -> None:

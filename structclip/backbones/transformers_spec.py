@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 
 from structclip.backbones.spec import BackboneSpec, SkipWeightInit, build_preprocess_config, write_config_file
+from structclip.backbones.trainer_checkpoints import merge_adapter, unwrap_checkpoint
 from structclip.backbones.transformers_weights import convert_from_transformers
-from structclip.errors import StructclipError
 from structclip.fingerprints import compute_fingerprint
 from structclip.storage import create_temp_directory
 
@@ -54,24 +54,44 @@ class TransformersSpec(BackboneSpec):
         write_config_file(directory, model_config, preprocess)
         return cls(f"local-dir:{directory}", address, model_config, preprocess)
 
-    def load_module(self) -> Any:
+    def _describe_weights(self) -> str:
+        return f"the weights of {self.weights}"
+
+    def _create_module(self, temp_directory: Path) -> Any:
         from transformers import AutoModel
 
-        try:
-            source, report = AutoModel.from_pretrained(
-                self.weights, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
-        except Exception as error:  # the hub, torch and safetensors each raise their own types
-            cause = str(error).partition("\n")[0]
-            raise StructclipError(f"cannot load the weights of {self.weights}: {cause}") from error
+        address = Path(str(self.weights))
+        if is_local := address.is_dir():
+            _link_plain_weights(address, temp_directory)
+        source, report = AutoModel.from_pretrained(
+            temp_directory if is_local else self.weights,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
         if missing := sorted(report["missing_keys"]):
-            raise StructclipError(f"{self.weights} lacks {len(missing)} of its model's tensors, such as {missing[0]}")
+            unexpected = "".join(f"; it has {name} instead" for name in sorted(report["unexpected_keys"])[:1])
+            raise ValueError(f"it lacks {len(missing)} of its model's tensors, such as {missing[0]}{unexpected}")
+        if self.adapter:
+            source = merge_adapter(source, self.adapter)
         arguments = dict(self.model_config)
         module_class = open_clip.CustomTextCLIP if arguments.pop("custom_text", False) else open_clip.CLIP
         with SkipWeightInit():
             module = module_class(**arguments)
         module.load_state_dict(convert_from_transformers(source.state_dict(), module.state_dict()))
-        return module.eval()
+        return module
+
+
+def _link_plain_weights(directory: Path, target_directory: Path) -> None:
+    """Present `directory` to transformers without key prefixes, and without an adapter, which it would not merge."""
+    file = next(
+        (directory / name for name in ("model.safetensors", "pytorch_model.bin") if (directory / name).exists()), None
+    )
+    if plain := file and unwrap_checkpoint(file):
+        torch.save(plain, target_directory / "pytorch_model.bin")
+    for path in [directory / TRANSFORMERS_CONFIG_FILE] if plain else directory.iterdir():
+        if not path.name.startswith("adapter_"):
+            (target_directory / path.name).symlink_to(path.resolve())
 
 
 def get_transformers_vocabulary(tokenizer: Any) -> dict[str, int]:
