@@ -54,7 +54,7 @@ def _find_finite_verbs(sentence: Sentence) -> dict[int, list[int]]:
 
 
 def _follows_object(sentence: Sentence, index: int, verb: int) -> bool:
-    _, _, stop, start, _ = sentence.entities[index]
+    _, _, stop, start, *_ = sentence.entities[index]
     return stop == verb and sentence.tags[start] == "DT" and sentence.get_tag(start - 1) in ("NN", "NNS", "WDT")
 
 

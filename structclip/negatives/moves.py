@@ -93,7 +93,7 @@ def _move_count(context: RewriteContext) -> Iterator[CandidateEdit]:
             continue
         names, splices = list(sentence.names), []
         for index, noun in ((plural_index, nouns[0]), (singular_index, pluralize(nouns[1]))):
-            _, start, stop, phrase_start, _ = entities[index]
+            _, start, stop, phrase_start, *_ = entities[index]
             names[index], rest = noun, f"{sentence.get_text(phrase_start + 1, start)} {noun}".lstrip()
             splices.append(
                 (phrase_start, stop, f"{numeral if index == singular_index else choose_article(rest)} {rest}")
