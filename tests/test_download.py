@@ -10,9 +10,9 @@ import pytest
 PROGRAM = """
 import time
 from structclip.backbones.spec import BackboneSpec
-from structclip.evaluation.language_model import LanguageModel
+from structclip.evaluation.language_model import _compute_fingerprint
 
-LanguageModel("distilbert/distilgpt2")
+_compute_fingerprint("distilbert/distilgpt2")
 time.sleep(6)
 print(BackboneSpec.from_name("hf-hub:timm/vit_base_patch32_clip_224.openai").model_config["embed_dim"])
 """

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import click
 
-from structclip.config.settings import DEFAULT_LANGUAGE_MODEL
+from structclip.config.settings import DEFAULT_LANGUAGE_MODEL, Scoring
 
 
 class _BenchmarkOption(click.Option):
@@ -16,7 +15,7 @@ class _BenchmarkOption(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         from structclip.evaluation import BENCHMARKS
 
-        self.help = f"One of: {', '.join(BENCHMARKS)}."
+        self.help = f"One of: {', '.join(BENCHMARKS)}; or your own, as module:Class."
         return super().get_help_record(ctx)
 
 
@@ -71,7 +70,7 @@ def evaluate_command(
     benchmark_name: str,
     data: str,
     images: str | None,
-    scoring: str | None,
+    scoring: Scoring | None,
     as_json: bool,
     report: str | None,
     allow_missing: bool,
@@ -107,8 +106,7 @@ def evaluate_command(
 
     from structclip.distributed.evaluation import extract_image_features, score_models
 
-    load_options: dict[str, Any] = {"scoring": scoring} if scoring else {}
-    models = {label: structclip.load(name, **load_options) for label, name in zip(labels, model_names, strict=True)}
+    models = {label: structclip.load(name, scoring=scoring) for label, name in zip(labels, model_names, strict=True)}
     click.echo(f"Scoring {len(benchmark.images):,} images and {len(benchmark.texts):,} texts.", err=True)
     language_model_name = None if language_model.lower() == "none" else language_model
     evaluation = evaluate(

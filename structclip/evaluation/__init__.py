@@ -4,25 +4,29 @@ from structclip.config.settings import DEFAULT_LANGUAGE_MODEL
 from structclip.evaluation.benchmark import Benchmark
 from structclip.evaluation.held_out import build_held_out_benchmarks
 from structclip.evaluation.image_regions import ImageRegion
-from structclip.evaluation.log_prob_cache import check_language_model, compute_mean_log_probs
+from structclip.evaluation.language_model import check_language_model, compute_mean_log_probs
 from structclip.evaluation.readers.binding import build_binding_benchmark
+from structclip.evaluation.readers.options import BenchmarkOptions, BenchmarkReader
 from structclip.evaluation.readers.search import build_search_benchmark
 from structclip.evaluation.registry import BENCHMARKS, open_benchmark, resolve_benchmark_name
 from structclip.evaluation.results import BenchmarkResult, Case, CasePair, CaseText, Estimate, Evaluation, Scores
 from structclip.evaluation.runner import (
     evaluate,
-    extract_image_features,
     has_enough_items,
     score_benchmark,
     score_models,
 )
+from structclip.evaluation.tasks.caption_selection import CaptionSelectionItem, build_caption_selection_benchmark
 from structclip.evaluation.verdict import Verdict, build_verdict
 
 __all__ = [
     "BENCHMARKS",
     "DEFAULT_LANGUAGE_MODEL",
     "Benchmark",
+    "BenchmarkOptions",
+    "BenchmarkReader",
     "BenchmarkResult",
+    "CaptionSelectionItem",
     "Case",
     "CasePair",
     "CaseText",
@@ -32,13 +36,13 @@ __all__ = [
     "Scores",
     "Verdict",
     "build_binding_benchmark",
+    "build_caption_selection_benchmark",
     "build_held_out_benchmarks",
     "build_search_benchmark",
     "build_verdict",
     "check_language_model",
     "compute_mean_log_probs",
     "evaluate",
-    "extract_image_features",
     "has_enough_items",
     "open_benchmark",
     "resolve_benchmark_name",

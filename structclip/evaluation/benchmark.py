@@ -52,6 +52,8 @@ class TaskResult:
     item_count: int
     splits: dict[str, ItemScores]
     auxiliary_metrics: dict[str, ItemScores] = field(default_factory=dict)
+    is_exact: bool = False
+    """Whether the values follow from a definition, so that unseen images cannot differ."""
 
     def list_metrics(self) -> list[ItemScores]:
         """Return the splits, the auxiliary metrics and the primary metrics, in that order."""

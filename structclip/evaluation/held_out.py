@@ -17,23 +17,19 @@ from structclip.sources import CaptionedImage
 
 
 def build_held_out_benchmarks(
-    test_records: Sequence[CaptionedImage],
-    gallery_images: Sequence[ImageSource] = (),
-    gallery_captions: Iterable[Iterable[str]] = (),
+    test_records: Sequence[CaptionedImage], other_images: Iterable[ImageSource] = ()
 ) -> list[Benchmark]:
-    """Return the held-out tests that the data supports, and the forgetting check.
+    """Return the held-out tests that `test_records` support, and the forgetting check.
 
-    Args:
-        test_records: The held-out images and their captions.
-        gallery_images: The user's other images, which the held-out text queries also rank.
-        gallery_captions: The captions of each gallery image. A gallery image is a right answer for an identical query.
+    Only that check, which cannot show a gain, also uses `other_images`. A model that memorizes its training images
+    would gain from them even as wrong answers, by scoring them lower for every caption but their own.
     """
     held_out = [
-        build_retrieval_benchmark(test_records, gallery_images, gallery_captions),
+        build_retrieval_benchmark(test_records),
         build_search_benchmark(test_records),
         build_binding_benchmark(test_records),
         build_swap_benchmark(test_records),
     ]
     benchmarks = [replace(benchmark, name=HELD_OUT_PREFIX + benchmark.name) for benchmark in held_out if benchmark]
-    forgetting = build_forgetting_benchmark(chain((record.image for record in test_records), gallery_images))
+    forgetting = build_forgetting_benchmark(chain((record.image for record in test_records), other_images))
     return [*benchmarks, forgetting] if forgetting else benchmarks

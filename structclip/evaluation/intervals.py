@@ -29,17 +29,23 @@ class BootstrapSamples:
     percentages: np.ndarray
     group_totals: np.ndarray
 
-    def compute_scores(self, exact: bool = False) -> Scores:
-        """Return each metric with its interval. `exact` is for expected values, which need no binomial margin."""
+    def compute_scores(self) -> Scores:
+        """Return each metric with its interval."""
+        return self._build_scores(*self._compute_bounds())
+
+    def _compute_bounds(self) -> np.ndarray:
+        """Return the metrics' values, lower bounds and upper bounds, [3, metrics + 1]."""
         values, lower_width, upper_width = _compute_percentile_widths(self.percentages)
         # If every image has the same mean, the bootstrap has no variance, although unseen images may differ.
-        is_constant = (lower_width + upper_width < _EPSILON) & (not exact)
+        is_constant = (lower_width + upper_width < _EPSILON) & (not self.result.is_exact)
         lower_margin, upper_margin = self._compute_margins(is_constant * values, is_constant * (100 - values))
         low, high = values - np.hypot(lower_width, lower_margin), values + np.hypot(upper_width, upper_margin)
-        return self._build_scores(values, low.clip(0, 100), high.clip(0, 100))
+        return np.stack([values, low.clip(0, 100), high.clip(0, 100)])
 
     def compute_paired_difference(self, baseline: BootstrapSamples) -> Scores:
         """Return each metric minus the baseline's, with the interval of that difference over the same resamples."""
+        if baseline.result.is_exact:
+            return self._build_scores(*(self._compute_bounds() - baseline.percentages[:, 0]))
         values, lower_width, upper_width = _compute_percentile_widths(self.percentages - baseline.percentages)
         # If no image got worse (or better), no resample can, although unseen images may.
         group_changes = self.group_totals - baseline.group_totals

@@ -19,7 +19,8 @@ from structclip.evaluation.readers import (
     sugarcrepe,
     winoground,
 )
-from structclip.evaluation.readers.options import BenchmarkOptions
+from structclip.evaluation.readers.options import BenchmarkOptions, BenchmarkReader
+from structclip.plugins import is_plugin_address, load_plugin
 from structclip.sources import Columns
 
 HELD_OUT_PREFIX = "held_out_"
@@ -78,6 +79,9 @@ BENCHMARKS = {
         takes_captioned_data=True,
         gain_counts=False,  # It uses the rules that make training negatives, and a text-only model passes it.
     ),
+    "table": BenchmarkSpec(
+        captioned.read_table, "table", "rejecting your own negatives", r"table|negatives?", takes_captioned_data=True
+    ),
     "classification": BenchmarkSpec(
         class_directories.read_classification,
         "classification",
@@ -109,7 +113,7 @@ def resolve_benchmark_name(name: str) -> str:
     for canonical_name, spec in BENCHMARKS.items():
         if re.fullmatch(spec.name_pattern, re.sub(r"[-_ ]", "", name.lower())):
             return canonical_name
-    raise StructclipError(f"unknown benchmark {name!r}: choose from {', '.join(BENCHMARKS)}")
+    raise StructclipError(f"unknown benchmark {name!r}: choose from {', '.join(BENCHMARKS)}, or give module:Class")
 
 
 def find_benchmark_spec(result_name: str) -> BenchmarkSpec | None:
@@ -140,7 +144,7 @@ def open_benchmark(
     """Read a benchmark's annotations and check that its images exist, without decoding them.
 
     Args:
-        name: A key of BENCHMARKS, or another common spelling of one.
+        name: A key of BENCHMARKS, another common spelling of one, or a BenchmarkReader as `module:Class`.
         data: The benchmark's directory or annotation file.
         images: The image directory, if it is not where the format puts it.
         allow_missing: Whether to score the remaining items if images are missing, instead of raising an error.
@@ -148,9 +152,11 @@ def open_benchmark(
         columns: For captioned data: column names that differ from the usual ones.
         templates: For classification: prompts with "{}" for the class name.
     """
+    options = BenchmarkOptions(data, images, allow_missing, split, columns or Columns(), tuple(templates))
+    if is_plugin_address(name):
+        return load_plugin(name, BenchmarkReader, "--benchmark")().read(options)  # type: ignore[type-abstract]
     name = resolve_benchmark_name(name)
     spec = BENCHMARKS[name]
-    options = BenchmarkOptions(data, images, allow_missing, split, columns or Columns(), tuple(templates))
     if options.selects_captions and not spec.takes_captioned_data:
         names = ", ".join(key for key, other in BENCHMARKS.items() if other.takes_captioned_data)
         raise StructclipError(f"{name} has no splits or columns to choose: those options are for {names}")

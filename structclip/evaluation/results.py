@@ -75,8 +75,8 @@ class Case:
 class BenchmarkResult:
     """The results on one benchmark.
 
-    `models`, `differences` (each later model minus the first) and `shuffled` (the shuffled-image control) are keyed by
-    model label. `test_image_count` counts the images that the intervals resample, so it excludes a retrieval gallery.
+    `models`, `differences` (each later model minus the first) and their counterparts with shuffled images are keyed by
+    model label. `test_image_count` counts the files that the intervals resample, and `image_count` also their crops.
     """
 
     description: str
@@ -89,6 +89,7 @@ class BenchmarkResult:
     shuffled: dict[str, Scores]
     warning: str = ""
     tolerance: float = 0.0
+    shuffled_differences: dict[str, Scores] = field(default_factory=dict)
     wins: list[Case] = field(default_factory=list)
     losses: list[Case] = field(default_factory=list)
 

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
-from tqdm import tqdm
 
 from structclip.config.settings import DEFAULT_LANGUAGE_MODEL
 from structclip.errors import StructclipError
@@ -17,9 +16,9 @@ from structclip.evaluation.cases import select_cases
 from structclip.evaluation.controls import compute_text_only_baselines, score_shuffled_images
 from structclip.evaluation.image_regions import ImageRegion
 from structclip.evaluation.intervals import resample_results
-from structclip.evaluation.log_prob_cache import check_language_model, compute_mean_log_probs
+from structclip.evaluation.language_model import check_language_model, compute_mean_log_probs
 from structclip.evaluation.results import BenchmarkResult, Evaluation
-from structclip.evaluation.similarity_matrix import SimilarityMatrix, SimilarityModel, iter_slices
+from structclip.evaluation.similarity_matrix import SimilarityMatrix, SimilarityModel
 from structclip.evaluation.tasks.agreement import AgreementTask
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionTask
 
@@ -28,19 +27,6 @@ if TYPE_CHECKING:
     from structclip.model.features import ImageFeatures
 
 MIN_ITEM_COUNT, MIN_TEST_IMAGE_COUNT = 30, 30
-_IMAGE_BATCH_SIZE = 32
-
-
-def extract_image_features(model: InferenceModel, regions: Sequence[ImageRegion]) -> ImageFeatures:
-    """Return the features of one or more regions, in order, computed in this process with a progress bar."""
-    from structclip.model.features import ImageFeatures
-
-    batches = []
-    with tqdm(desc="images", total=len(regions), unit="", leave=False, disable=None) as progress:
-        for batch in iter_slices(len(regions), _IMAGE_BATCH_SIZE):
-            batches.append(model.extract_image_features(regions[batch]))
-            progress.update(batch.stop - batch.start)
-    return ImageFeatures.concatenate(batches)
 
 
 def score_models(
@@ -82,7 +68,7 @@ def score_models(
 def evaluate(
     models: Mapping[str, InferenceModel],
     benchmarks: Sequence[Benchmark],
-    extract_images: Callable[[InferenceModel, Sequence[ImageRegion]], ImageFeatures] = extract_image_features,
+    extract_images: Callable[[InferenceModel, Sequence[ImageRegion]], ImageFeatures] | None = None,
     language_model: str | None = DEFAULT_LANGUAGE_MODEL,
     cases: bool = True,
     score: Callable[..., Evaluation] = score_models,
@@ -93,10 +79,13 @@ def evaluate(
         models: Models by label. The first is the baseline of the paired differences.
         benchmarks: Benchmarks with distinct names.
         extract_images: Called once for each distinct `image_fingerprint`, with the distinct regions of all benchmarks.
+            The default embeds them in this process.
         language_model: The text-only control's Hugging Face name or directory, or None to omit that control.
         cases: Whether to select case studies, which compare the last model with the first.
         score: `score_models`, or a function that runs it elsewhere.
     """
+    from structclip.inference.embedding import extract_image_features
+
     names = [benchmark.name for benchmark in benchmarks]
     if not models or not benchmarks or len(set(names)) < len(names):
         raise StructclipError(f"evaluate needs at least one model, and benchmarks with distinct names; got {names}")
@@ -113,7 +102,7 @@ def evaluate(
     for label, model in sorted(models.items(), key=lambda item: item[1].scoring != "grounded"):
         fingerprint = model.image_fingerprint if len(models) > 1 else label  # It hashes the weights, which is slow.
         if fingerprint not in images_by_fingerprint:
-            images_by_fingerprint[fingerprint] = extract_images(model, regions)
+            images_by_fingerprint[fingerprint] = (extract_images or extract_image_features)(model, regions)
         image_features[label] = images_by_fingerprint[fingerprint]
     return score(models, benchmarks, image_features, language_model, cases)
 
@@ -152,7 +141,8 @@ def _build_result(
 ) -> BenchmarkResult:
     task = benchmark.task
     models = resample_results({label: task.score(matrix) for label, matrix in matrices.items()})
-    controls = resample_results({**compute_text_only_baselines(benchmark, log_probs), "chance": task.score_chance()})
+    chance = replace(task.score_chance(), is_exact=True)
+    controls = resample_results({**compute_text_only_baselines(benchmark, log_probs), "chance": chance})
     shuffled = {}
     if len(benchmark.images) > 1:
         shuffled = resample_results({label: score_shuffled_images(task, matrix) for label, matrix in matrices.items()})
@@ -164,8 +154,11 @@ def _build_result(
         missing_count=benchmark.missing_count,
         models={label: samples.compute_scores() for label, samples in models.items()},
         differences={label: models[label].compute_paired_difference(models[baseline]) for label in later_labels},
-        controls={name: samples.compute_scores(exact=name == "chance") for name, samples in controls.items()},
+        controls={name: samples.compute_scores() for name, samples in controls.items()},
         shuffled={label: samples.compute_scores() for label, samples in shuffled.items()},
+        shuffled_differences={
+            label: shuffled[label].compute_paired_difference(shuffled[baseline]) for label in list(shuffled)[1:]
+        },
         warning=benchmark.warning,
         tolerance=benchmark.tolerance,
     )

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any, Literal
 
 from structclip.errors import StructclipError
+from structclip.evaluation.intervals import TAIL_PROBABILITY
 from structclip.evaluation.registry import find_benchmark_spec, get_benchmark_title
 from structclip.evaluation.results import BenchmarkResult, Estimate, Evaluation
 from structclip.evaluation.runner import MIN_TEST_IMAGE_COUNT
 
 # An interval that includes zero shows "no change" only if it extends at most this many points each way, on average.
 MAX_UNCHANGED_HALF_WIDTH = 5.0
+# A gain counts only if the score is above chance by this many half widths of its interval: 3.9 standard errors.
+MIN_HALF_WIDTHS_ABOVE_CHANCE = 2
 
 Outcome = Literal["better", "worse", "mixed", "no_change", "too_few_items"]
 Status = Literal["better", "worse", "unchanged", "too_few_items", "not_counted"]
@@ -21,7 +25,7 @@ _STATUS_HEADINGS: dict[Status, str] = {
     "worse": "Worse",
     "unchanged": "No measurable change",
     "too_few_items": "Too few test items to tell",
-    "not_counted": "Higher, but not counted, because a model that never sees the image can pass it",
+    "not_counted": "Higher, but not counted, because chance or the wording of the texts can explain it",
 }
 _WITHIN_LIMIT = "Within the limit, which detects only large losses"
 _SUMMARIES: dict[Outcome, str] = {
@@ -158,7 +162,23 @@ def classify_change(change: Estimate, result: BenchmarkResult) -> Status:
         return "worse"
     if result.tolerance and change.value < -result.tolerance:
         return "too_few_items"  # past the limit, but not with confidence
-    return "unchanged" if change.high - change.low <= 2 * MAX_UNCHANGED_HALF_WIDTH else "too_few_items"
+    return "unchanged" if _is_narrow(change) else "too_few_items"
+
+
+def _is_narrow(change: Estimate) -> bool:
+    return change.high - change.low <= 2 * MAX_UNCHANGED_HALF_WIDTH
+
+
+def _is_gain_confirmed(result: BenchmarkResult, test_count: int) -> bool:
+    """Return whether the last model's gain needs the images, and is no chance result among `test_count` tests."""
+    label, compute_quantile = result.last_label, NormalDist().inv_cdf
+    score, change = result.models[label].score, result.differences[label].score
+    bonferroni_factor = compute_quantile(TAIL_PROBABILITY / test_count) / compute_quantile(TAIL_PROBABILITY)
+    min_change = change.value - bonferroni_factor * (change.value - change.low)
+    min_score = score.value - MIN_HALF_WIDTHS_ABOVE_CHANCE * (score.value - score.low)
+    blind_change = result.shuffled_differences.get(label)
+    blind_gain = blind_change.score.value if blind_change and blind_change.score.low > 0 else 0
+    return min_change > blind_gain and min_score > result.controls["chance"].score.value
 
 
 def build_verdict(evaluation: Evaluation, kept_starting_weights: bool = False) -> Verdict:
@@ -167,14 +187,16 @@ def build_verdict(evaluation: Evaluation, kept_starting_weights: bool = False) -
     `kept_starting_weights` says that training only made validation worse, so that the last model has the first one's
     weights. It changes the sentences, and turns "too_few_items" into "no_change".
     """
+    specs = {name: find_benchmark_spec(name) for name in evaluation.results}
+    counted_names = {name for name, spec in specs.items() if spec is None or spec.gain_counts}
     findings, has_conclusive_test = [], False
     for name, result in evaluation.results.items():
         if not result.differences:
             raise StructclipError("a verdict compares two models, and this evaluation has one")
-        spec, change = find_benchmark_spec(name), result.differences[result.last_label].score
-        status, gain_counts = classify_change(change, result), spec is None or spec.gain_counts
-        has_conclusive_test |= gain_counts and status == "unchanged"
-        if status == "better" and not gain_counts:
+        change = result.differences[result.last_label].score
+        status = classify_change(change, result)
+        has_conclusive_test |= name in counted_names and status != "too_few_items" and _is_narrow(change)
+        if status == "better" and not (name in counted_names and _is_gain_confirmed(result, len(counted_names))):
             status = "not_counted"
         baseline_score = result.models[result.baseline_label].score.value
         findings.append(Finding(name, status, baseline_score, change, result.test_image_count, result.tolerance))

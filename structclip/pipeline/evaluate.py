@@ -12,6 +12,7 @@ from structclip.config.loading import flatten_sections, get_hyperparameters
 from structclip.data.subset import DatasetSubset
 from structclip.distributed.evaluation import extract_image_features, score_models
 from structclip.evaluation import Evaluation, Verdict
+from structclip.evaluation.readers.forgetting import MAX_IMAGE_COUNT
 from structclip.inference.loading import load_model
 from structclip.pipeline.cached_features import CachedImageExtractor
 from structclip.pipeline.train import TrainResult
@@ -24,8 +25,6 @@ logger = logging.getLogger(__name__)
 
 # Version 1 has no version key, has labels for keys, and has percentages and the checkpoint as text.
 METRICS_FORMAT_VERSION = 2
-# The features of a gallery are held in memory.
-MAX_GALLERY_IMAGES, MAX_GALLERY_BYTES = 20_000, 2**30
 
 
 @dataclass(frozen=True)
@@ -43,19 +42,12 @@ def evaluate(
     """Score the run's benchmarks and held-out tests. `baseline` is a model's address, by default the starting one's."""
     logger.info("Evaluating.")
     settings, splits, state, directory = result.settings, result.splits, result.state, result.directory
-    model = load_model(directory.model)
-    sample = model.extract_image_features(splits.test.select(slice(1)).list_images())
-    image_bytes = sum(tensor.nbytes for tensor in vars(sample).values() if tensor is not None)
-    gallery_size = min(MAX_GALLERY_IMAGES, MAX_GALLERY_BYTES // image_bytes)
-    other_images = np.concatenate([splits.validation.images, splits.train.images])[:gallery_size]
-    gallery = DatasetSubset(splits.train.shards, other_images).list_records()
+    other_images = np.concatenate([splits.validation.images, splits.train.images])[:MAX_IMAGE_COUNT]
     held_out = benchmarks.build_held_out_benchmarks(
-        splits.test.list_records(),
-        [record.image for record in gallery],
-        ([caption.text for caption in record.captions] for record in gallery),
+        splits.test.list_records(), DatasetSubset(splits.train.shards, other_images).list_images()
     )
     evaluation = benchmarks.evaluate(
-        {labels[0]: load_model(baseline or result.starting_model), labels[1]: model},
+        {labels[0]: load_model(baseline or result.starting_model), labels[1]: load_model(directory.model)},
         [*result.suite.benchmarks, *held_out],
         CachedImageExtractor(result.feature_cache, result.suite.pixel_fingerprint, extract_image_features),
         settings.runtime.language_model,

@@ -6,7 +6,6 @@ import torch
 from PIL import Image
 
 from structclip.evaluation import evaluate, open_benchmark
-from structclip.images import load_image
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.similarity import compute_similarity
 
@@ -21,8 +20,8 @@ class ColorModel:
     def __init__(self, reverse_words=False, image_fingerprint="mean color"):
         self.step, self.image_fingerprint = -1 if reverse_words else 1, image_fingerprint
 
-    def extract_image_features(self, images):
-        return ImageFeatures(normalize_rows([np.asarray(load_image(image)).mean(axis=(0, 1)) for image in images]))
+    def extract_image_features(self, images, batch_size):
+        return ImageFeatures(normalize_rows([np.asarray(image).mean(axis=(0, 1)) for image in images]))
 
     def extract_text_features(self, texts):
         rows = []
@@ -36,7 +35,7 @@ class ColorModel:
 
 
 def normalize_rows(rows):
-    return torch.nn.functional.normalize(torch.tensor(np.array(rows), dtype=torch.float32), dim=1)
+    return torch.nn.functional.normalize(torch.tensor(np.reshape(rows, (-1, 3)), dtype=torch.float32), dim=1)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 from click.testing import CliRunner
@@ -15,10 +16,10 @@ from structclip.evaluation import (
     BENCHMARKS,
     compute_mean_log_probs,
     evaluate,
-    extract_image_features,
     open_benchmark,
     runner,
 )
+from structclip.inference.embedding import extract_image_features
 from structclip.model.features import ImageFeatures
 
 ITEMS = [
@@ -141,20 +142,56 @@ def test_the_command_prints_a_table(data, tiny_clip):
     assert "text only" not in output
 
 
-def test_the_command_uses_the_default_language_model_and_passes_scoring_only_if_given(
-    data, make_color_model, monkeypatch
-):
-    load_options, language_models = [], []
-    monkeypatch.setattr(structclip, "load", lambda name, **options: load_options.append(options) or make_color_model())
-    monkeypatch.setattr(
-        runner, "compute_mean_log_probs", lambda texts, name: language_models.append(name) or dict.fromkeys(texts, -1.0)
-    )
-    output = json.loads(invoke_eval(data, "--model", "a", "--json").stdout)
-    assert language_models == [output["controls"]["language_model"]["model"]] == ["distilbert/distilgpt2"]
-    invoke_eval(data, "--model", "a", "--scoring", "grounded")
-    assert load_options == [{}, {"scoring": "grounded"}]
+def test_the_command_uses_the_default_language_model(data, tiny_clip, monkeypatch):
+    names = []
+    monkeypatch.setattr(runner, "check_language_model", names.append)
+    monkeypatch.setattr(runner, "compute_mean_log_probs", lambda texts, name: dict.fromkeys(texts, -1.0))
+    output = json.loads(invoke_eval(data, "--model", tiny_clip, "--json").stdout)
+    assert names == [output["controls"]["language_model"]["model"]] == ["distilbert/distilgpt2"]
     with pytest.raises(StructclipError, match="given twice"):
-        invoke_eval(data, "--model", "a", "--model", "a", "--scoring", "global")
+        invoke_eval(data, "--model", "a", "--model", "a")
+
+
+@pytest.mark.parametrize("scoring", ["global", "grounded"])
+def test_the_scoring_option_decides_which_caption_wins(data, tiny_clip, scoring):
+    """The table's captions are those that `scoring` prefers, among pairs that the other scoring orders otherwise."""
+    texts = [f"a {color} {noun}" for color in ("red", "blue", "green") for noun in ("hat", "book", "dress and a cup")]
+    models = (structclip.load(tiny_clip, scoring=name) for name in ("global", "grounded"))
+    cosines, grounded = (model.score(data / "val2017/red.jpg", texts).tolist() for model in models)
+    pairs = [(a, b) for a, b in permutations(range(9), 2) if cosines[a] > cosines[b] and grounded[a] < grounded[b]]
+    rows = [f"val2017/red.jpg,{texts[a]},{texts[b]}" for a, b in pairs]
+    (data / "table.csv").write_text("\n".join(["image,caption,negative", *rows]))
+    options = ["--benchmark", "table", "--model", tiny_clip, "--scoring", scoring, "--language-model", "none", "--json"]
+    output = json.loads(invoke_eval(data / "table.csv", *options).stdout)
+    assert (output["score"], output["items"]) == (100 * (scoring == "global"), len(pairs))
+
+
+def test_a_table_counts_the_captions_without_a_negative(data, score_data):
+    (data / "table.csv").write_text("image,caption,negative\nval2017/red.jpg,red,blue\nval2017/blue.jpg,blue,\n")
+    result = score_data("table", data / "table.csv")
+    assert (result["score"], result["warning"]) == (100, "1 of 2 captions have no negative, and are not scored.")
+    with pytest.raises(StructclipError, match="columns image, caption and negative"):
+        open_benchmark("table", str(data / "captions.csv"))
+
+
+PLUGIN = """
+from structclip.evaluation import BenchmarkReader, CaptionSelectionItem, ImageRegion, build_caption_selection_benchmark
+from structclip.images import list_images
+
+class NotGreen(BenchmarkReader):
+    def read(self, options):
+        files = list_images(options.resolve_data_path())
+        items = [CaptionSelectionItem(ImageRegion(file), (file.name[:-4],), "green", "all") for file in files]
+        return build_caption_selection_benchmark("not_green", "The name must win.", items, macro_average=False)
+"""
+
+
+def test_a_users_own_benchmark_plugs_in(data, score_data, monkeypatch):
+    (data / "color_benchmarks.py").write_text(PLUGIN)
+    monkeypatch.chdir(data)
+    assert score_data("color_benchmarks:NotGreen", "val2017")["score"] == pytest.approx(200 / 3)
+    with pytest.raises(StructclipError, match=r"--benchmark: .* not a subclass of .*BenchmarkReader"):
+        open_benchmark("pathlib:Path", "val2017")
 
 
 def test_the_help_lists_every_benchmark(data):

@@ -68,7 +68,7 @@ def test_a_small_split_does_not_shift_the_mean_when_a_resample_misses_it():
         "small": ItemScores(np.zeros(2, int), np.arange(2)),
     }
     estimate = (
-        resample_results({"m": TaskResult(list(splits.values()), 202, splits)})["m"].compute_scores(exact=True).score
+        resample_results({"m": TaskResult([*splits.values()], 202, splits, is_exact=True)})["m"].compute_scores().score
     )
     assert 61 < estimate.low < estimate.value == 65 < estimate.high < 69
 

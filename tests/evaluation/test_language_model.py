@@ -3,8 +3,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from structclip.errors import StructclipError
-from structclip.evaluation import compute_mean_log_probs
-from structclip.evaluation.language_model import ARCHITECTURES, LanguageModel
+from structclip.evaluation import compute_mean_log_probs, language_model
+from structclip.evaluation.language_model import score_texts
 
 WORDS = ["red", "blue", "dress", "book", "café", "<s>"]
 TEXTS = ["a", "a red", "a red", "zebra " * 100, *(f"a {x} {y} and a {z}" for x in WORDS for y in WORDS for z in WORDS)]
@@ -19,25 +19,15 @@ def compute_reference_scores(name, texts):
     return scores
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_shared_prefixes_give_the_reference_scores(make_language_model, architecture):
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_batches_give_the_reference_scores(make_language_model, architecture):
     name = make_language_model(architecture)
-    model = LanguageModel(name)
-    model.dtype = torch.float32
-    assert model.score_texts(TEXTS)[::7] == pytest.approx(compute_reference_scores(name, TEXTS[::7]), abs=1e-4)
-
-
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_default_precision_is_close_to_fp32(make_language_model, architecture):
-    name = make_language_model(architecture)
-    assert LanguageModel(name).score_texts(TEXTS[:30]) == pytest.approx(
-        compute_reference_scores(name, TEXTS[:30]), abs=0.05
-    )
+    assert score_texts(TEXTS, name)[::3] == pytest.approx(compute_reference_scores(name, TEXTS[::3]), abs=1e-4)
 
 
 def test_a_caption_is_scored_once_and_its_words_are_not_stored(make_language_model, monkeypatch, tmp_path):
-    name, calls, score = make_language_model(), [], LanguageModel.score_texts
-    monkeypatch.setattr(LanguageModel, "score_texts", lambda self, texts: calls.append(texts) or score(self, texts))
+    name, calls = make_language_model(), []
+    monkeypatch.setattr(language_model, "score_texts", lambda texts, _: calls.append(texts) or score_texts(texts, name))
     first = compute_mean_log_probs(["a secret dress", "a book", "a book"], name)
     assert compute_mean_log_probs(["a book", "a secret dress"], name) == first
     assert compute_mean_log_probs(["a book", "blue"], name)["a book"] == first["a book"]

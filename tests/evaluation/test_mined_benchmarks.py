@@ -14,12 +14,12 @@ from structclip.evaluation import (
     build_held_out_benchmarks,
     build_search_benchmark,
     evaluate,
-    extract_image_features,
     has_enough_items,
     open_benchmark,
     score_benchmark,
 )
 from structclip.evaluation.readers.prompts import add_article
+from structclip.inference.embedding import extract_image_features
 from structclip.reports import RunDetails, render_report
 from structclip.sources import Caption, CaptionedImage
 
@@ -122,19 +122,10 @@ def test_binding_has_enough_items_from_30_queries():
     assert not has_enough_items(build_binding_benchmark(build_records(*rows[:-1])))
 
 
-def test_held_out_queries_rank_the_gallery_and_its_identical_captions_count(make_color_model):
-    records = build_records(("#f81000", "blue then red"), ("#f02000", "A red cup"))
-    gallery = [SolidImage("red", "red"), SolidImage("blue", "blue")]
-
-    def get_recalls(*gallery_arguments):
-        benchmarks = build_held_out_benchmarks(records, *gallery_arguments)
-        result = evaluate({"m": make_color_model()}, benchmarks[:1]).results["held_out_retrieval"]
-        assert result.test_image_count == 2
-        return result.image_count, result.models["m"].splits["text_to_image_r1"].value
-
-    assert get_recalls() == (2, 50)
-    assert get_recalls(gallery) == (4, 0)
-    assert get_recalls(gallery, iter([["a  red cup"], ["other"]])) == (4, 50)
+def test_only_the_forgetting_check_uses_other_images(binding_records):
+    other = SolidImage("trained on")
+    benchmarks = build_held_out_benchmarks(binding_records, [other])
+    assert [each.name for each in benchmarks if other in (region.source for region in each.images)] == ["forgetting"]
 
 
 def test_a_run_gets_the_benchmarks_that_its_data_supports(binding_records, make_color_model):
@@ -145,7 +136,11 @@ def test_a_run_gets_the_benchmarks_that_its_data_supports(binding_records, make_
     assert build_held_out_benchmarks([]) == []
 
     evaluation = evaluate({"before": make_color_model(), "after": make_color_model()}, benchmarks, language_model=None)
-    assert evaluation.results["forgetting"].models["after"].score.value == 100
+    forgetting = evaluation.results["forgetting"]
+    before, after = (scores.score for scores in forgetting.models.values())
+    change = forgetting.differences["after"].score
+    assert (before.low, before.high, after.value) == (100, 100, 100)
+    assert (change.low, change.high) == pytest.approx((after.low - 100, 0))
     assert evaluation.results["forgetting"].shuffled["before"].score.value < 100
     assert "Too few test items" in render_report(evaluation, RunDetails())
     json.dumps(evaluation.to_json(), allow_nan=False)

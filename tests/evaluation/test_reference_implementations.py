@@ -63,44 +63,44 @@ def rank_candidates(scores):
     return sorted(range(len(scores)), key=lambda index: -scores[index])
 
 
-def test_retrieval_with_repeated_captions_and_a_gallery(generator):
+def test_retrieval_with_repeated_captions(generator):
     caption_images = np.repeat(np.arange(17), generator.integers(1, 5, 17))
     caption_texts = np.unique(generator.integers(30, size=len(caption_images)), return_inverse=True)[1]
     text_count = caption_texts.max() + 1
-    test_pairs = list(zip(caption_images.tolist(), caption_texts.tolist(), strict=True))
-    relevant = {*test_pairs, *((image, generator.integers(text_count)) for image in range(17, 40, 3))}
-    images, texts = sample_integer_vectors(generator, 40), sample_integer_vectors(generator, text_count)
+    caption_pairs = list(zip(caption_images.tolist(), caption_texts.tolist(), strict=True))
+    relevant = set(caption_pairs)
+    images, texts = sample_integer_vectors(generator, 17), sample_integer_vectors(generator, text_count)
     scores, candidate_texts, expected = np.array(compute_scores(images, texts)), np.sort(caption_texts), {}
     for k in (1, 5, 10):
         expected[f"image_to_text_r{k}"] = mean(
             any((image, text) in relevant for text in candidate_texts[rank_candidates(row[candidate_texts])[:k]])
-            for image, row in enumerate(scores[:17])
+            for image, row in enumerate(scores)
         )
         expected[f"text_to_image_r{k}"] = mean(
             any((image, text) in relevant for image in rank_candidates(scores[:, text])[:k]) for text in caption_texts
         )
-    task = RetrievalTask(np.array(test_pairs), np.array(sorted(relevant)), 40)
+    task = RetrievalTask(np.array(caption_pairs))
     assert compute_means(task.score(build_matrix(images, texts))) == pytest.approx(expected)
 
 
 def test_retrieval_chance_is_the_mean_over_all_rankings():
-    test_pairs = [(0, 0), (0, 1), (1, 2), (2, 3), (3, 0), (4, 4), (4, 5)]
-    relevant = {*test_pairs, (5, 2)}
-    chance = compute_means(RetrievalTask(np.array(test_pairs), np.array(sorted(relevant)), 6).score_chance())
-    texts = [text for _, text in test_pairs]
+    caption_pairs = [(0, 0), (0, 1), (1, 2), (2, 3), (3, 0), (4, 4), (4, 5)]
+    relevant = set(caption_pairs)
+    chance = compute_means(RetrievalTask(np.array(caption_pairs)).score_chance())
+    texts = [text for _, text in caption_pairs]
     for k in (1, 5):
         hits = [any((i, t) in relevant for t in top) for top in permutations(texts, k) for i in range(5)]
         assert chance[f"image_to_text_r{k}"] == pytest.approx(mean(hits))
-        hits = [any((i, t) in relevant for i in top) for top in permutations(range(6), k) for t in texts]
+        hits = [any((i, t) in relevant for i in top) for top in permutations(range(5), k) for t in texts]
         assert chance[f"text_to_image_r{k}"] == pytest.approx(mean(hits))
 
 
-def test_retrieval_never_holds_the_whole_matrix():
+def test_retrieval_never_stores_the_whole_matrix():
     generator = np.random.default_rng(0)
     matrix = build_matrix(generator.normal(size=(3000, 8)), generator.normal(size=(9000, 8)), similarity)
     pairs = np.column_stack([np.arange(9000) // 3, np.arange(9000)])
     tracemalloc.start()
-    RetrievalTask(pairs, pairs, 3000).score(matrix)
+    RetrievalTask(pairs).score(matrix)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * 9000 * 4 / 2
@@ -110,7 +110,7 @@ def test_equal_embeddings_tie_in_any_block_position(generator):
     image, text = (vector / np.linalg.norm(vector) for vector in generator.normal(size=(2, 512)) + 1)
     matrix = build_matrix(np.tile(image, (23, 1)), np.tile(text, (23, 1)), similarity)
     pairs = np.column_stack([np.arange(23), np.arange(23)])
-    for name, metric in RetrievalTask(pairs, pairs, 23).score(matrix).splits.items():
+    for name, metric in RetrievalTask(pairs).score(matrix).splits.items():
         assert metric.values.tolist() == [index < int(name.rpartition("r")[2]) for index in range(23)]
 
 

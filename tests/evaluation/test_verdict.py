@@ -11,16 +11,21 @@ from structclip.evaluation import BenchmarkResult, Estimate, Evaluation, Scores,
 GAIN, LOSS, FLAT, WIDE, SMALL = (5, 2, 500), (-5, 2, 500), (0.5, 2, 500), (1, 9, 60), (40, 20, 12)
 
 
-def build_evaluation(**changes):
+def build_scores(value, half_width):
+    return Scores(Estimate(value, value - half_width, value + half_width, 1), {}, {})
+
+
+def build_evaluation(chance=10, shuffled_change=0, **changes):
     results = {}
     for name, (change, half_width, image_count) in changes.items():
         baseline, tolerance = (100, 20) if name == "forgetting" else (50, 0)
-        before, after, difference = (
-            Scores(Estimate(value, value - half_width, value + half_width, image_count), {}, {})
-            for value in (baseline, baseline + change, change)
+        before, after, difference, shuffled = (
+            build_scores(value, half_width) for value in (baseline, baseline + change, change, shuffled_change)
         )
-        models = {"before": before, "after": after}
-        results[name] = BenchmarkResult("", 9999, image_count, 0, models, {"after": difference}, {}, {}, "", tolerance)
+        models, controls = {"before": before, "after": after}, {"chance": build_scores(chance, 0)}
+        results[name] = BenchmarkResult(
+            "", 9999, image_count, 0, models, {"after": difference}, controls, {}, "", tolerance, {"after": shuffled}
+        )
     return Evaluation(results)
 
 
@@ -36,6 +41,11 @@ def build_evaluation(**changes):
         ({"held_out_retrieval": WIDE, "held_out_swaps": GAIN, "forgetting": LOSS}, "too_few_items"),
         ({"held_out_retrieval": SMALL}, "too_few_items"),
         ({"custom": GAIN}, "better"),
+        ({"search": (2.1, 2, 500)}, "better"),
+        ({"search": (2.1, 2, 500), "binding": FLAT, "retrieval": FLAT}, "no_change"),
+        ({"search": GAIN, "chance": 52}, "no_change"),
+        ({"sugarcrepe": GAIN, "shuffled_change": 4}, "no_change"),
+        ({"sugarcrepe": GAIN, "shuffled_change": 2.5}, "better"),
     ],
 )
 def test_outcome(changes, expected):

@@ -60,4 +60,4 @@ def test_metrics_have_identifier_keys_numbers_a_version_and_a_verdict(run_stages
         isinstance(value, int | float) for section in ("data", "checkpoint") for value in metrics[section].values()
     )
     assert metrics["verdict"]["outcome"] == result.verdict.outcome
-    assert metrics["benchmarks"]["held_out_retrieval"]["images"] == 60 > metrics["data"]["test_images"]
+    assert metrics["benchmarks"]["held_out_retrieval"]["images"] == metrics["data"]["test_images"]

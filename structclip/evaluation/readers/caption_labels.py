@@ -82,15 +82,17 @@ class CaptionLabels:
                 plural_forms[index] = entity.name if tag.endswith("S") and noun != "person" else None
                 self.images_by_noun[noun].add(image_index)
                 self._plural_forms[noun, False][plural_forms[index]] += 1
+                low, high = entity.count or (0, None)
+                # "Two girls" need not be all the people in the image.
+                if low == high and low in NUMBER_WORDS and noun != "person" and is_countable(noun):
+                    self.images_by_count[NUMBER_WORDS[low], noun].add(image_index)
         for attribute in graph.attributes:
-            # A person's color is ethnicity or clothing, and "two girls" need not be all the people in the image.
+            # A person's color is ethnicity or clothing, and a size is age.
             if attribute.negated or (noun := nouns.get(attribute.owner, "")) in ("", "person"):
                 continue
             if name := _CANONICAL_ATTRIBUTES.get(attribute.name.rpartition(" ")[2]):  # "light blue" is blue.
                 self.images_by_attribute_pair[name, noun].add(image_index)
                 self._plural_forms[noun, True][plural_forms[attribute.owner]] += 1
-            elif (number := graph.words[attribute.start]) in NUMBER_WORDS.values() and is_countable(noun):
-                self.images_by_count[number, noun].add(image_index)
         for relation in graph.relations:
             if {relation.head, relation.tail} <= nouns.keys() and (name := _format_relation(graph, relation)):
                 self.images_by_triple[nouns[relation.head], name, nouns[relation.tail]].add(image_index)

@@ -1,8 +1,9 @@
-"""Benchmarks built from any captioned images: retrieval and swaps."""
+"""Benchmarks built from any captioned images: retrieval, swaps, and a table of captions with their negatives."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from structclip.evaluation.readers.options import BenchmarkOptions
 from structclip.evaluation.tasks.caption_selection import CaptionSelectionItem, build_caption_selection_benchmark
 from structclip.evaluation.tasks.retrieval import RetrievalTask
 from structclip.graphs import Parser
-from structclip.images import ImageSource
 from structclip.negatives import SWAP_KINDS, Rewriter
 from structclip.sources import CaptionedImage
 
@@ -22,45 +22,47 @@ def read_retrieval(options: BenchmarkOptions) -> Benchmark:
     return build_from_split(options, build_retrieval_benchmark, "retrieval needs at least two captioned images")
 
 
+def read_table(options: BenchmarkOptions) -> Benchmark:
+    error = "no caption has a negative: table needs the columns image, caption and negative"
+    return build_from_split(options, build_table_benchmark, error)
+
+
 def read_swaps(options: BenchmarkOptions) -> Benchmark:
     error = "no caption allows a swap: swaps needs captions that relate or describe two objects"
     return build_from_split(options, build_swap_benchmark, error)
 
 
-def build_retrieval_benchmark(
-    records: Sequence[CaptionedImage],
-    gallery_images: Sequence[ImageSource] = (),
-    gallery_captions: Iterable[Iterable[str]] = (),
-) -> Benchmark | None:
-    """Build retrieval over `records`, or return None if there is no caption or only one image.
-
-    Text queries also rank `gallery_images`. `gallery_captions` has one entry for each of them, or is empty. Those
-    captions are not ranked: they only mark a gallery image as a right answer for an identical query.
-    """
+def build_retrieval_benchmark(records: Sequence[CaptionedImage]) -> Benchmark | None:
+    """Build retrieval over `records`, or return None unless two images have a caption."""
     captions = [(ImageRegion(record.image), caption.text) for record in records for caption in record.captions]
-    regions, image_indices = factorize([*(region for region, _ in captions), *map(ImageRegion, gallery_images)])
-    if not captions or len(regions) < 2:
+    regions, image_indices = factorize(region for region, _ in captions)
+    if len(regions) < 2:
         return None
-    keys, text_indices = factorize(_normalize_caption(text) for _, text in captions)
+    _, text_indices = factorize(_normalize_caption(text) for _, text in captions)
     texts = [captions[index][1] for index in np.unique(text_indices, return_index=True)[1]]
-    test_pairs = np.column_stack([image_indices[: len(captions)], text_indices])
-
-    index_by_key = {key: index for index, key in enumerate(keys)}
-    gallery_pairs = [
-        (image_index, index_by_key[key])
-        for image_index, image_captions in zip(image_indices[len(captions) :].tolist(), gallery_captions, strict=False)
-        for key in map(_normalize_caption, image_captions)
-        if key in index_by_key
-    ]
-    relevant_pairs = np.unique(np.vstack([test_pairs, np.array(gallery_pairs, np.int64).reshape(-1, 2)]), axis=0)
-
     description = (
         "An image must retrieve one of its captions, and a caption an image that has it. "
         "The score is the mean of the six recalls."
     )
-    if gallery_images:
-        description += f" Each test caption ranks {len(regions):,} images; each test image ranks the test captions."
-    return Benchmark("retrieval", description, regions, texts, RetrievalTask(test_pairs, relevant_pairs, len(regions)))
+    task = RetrievalTask(np.column_stack([image_indices, text_indices]))
+    return Benchmark("retrieval", description, regions, texts, task)
+
+
+def build_table_benchmark(records: Sequence[CaptionedImage]) -> Benchmark | None:
+    """Build an item for each negative that the data itself gives, or return None if it gives none."""
+    captions = [(ImageRegion(record.image), caption) for record in records for caption in record.captions]
+    items = [
+        CaptionSelectionItem(region, (caption.text,), negative, "all")
+        for region, caption in captions
+        for negative in caption.negatives
+    ]
+    if not items:
+        return None
+    description = "A caption must score above its negative. The score is the per-item mean."
+    benchmark = build_caption_selection_benchmark("table", description, items, macro_average=False)
+    unscored_count = sum(not caption.negatives for _, caption in captions)
+    warning = f"{unscored_count:,} of {len(captions):,} captions have no negative, and are not scored."
+    return replace(benchmark, warning=warning) if unscored_count else benchmark
 
 
 def build_swap_benchmark(records: Sequence[CaptionedImage]) -> Benchmark | None:

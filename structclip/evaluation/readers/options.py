@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
@@ -9,6 +10,7 @@ from typing import Annotated, TypeVar
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from structclip.errors import StructclipError
+from structclip.evaluation.benchmark import Benchmark
 from structclip.images import ImageFile, ImagePathResolver, normalize_path
 from structclip.sources import MAX_CAPTION_CHARACTERS, Columns
 from structclip.sources.text import read_text, split_lines
@@ -82,6 +84,14 @@ class BenchmarkOptions:
     def raise_unless_allow_missing(self, reason: str) -> None:
         if not self.allow_missing:
             raise StructclipError(f"{reason}: fix the data, or pass --allow-missing to score the rest")
+
+
+class BenchmarkReader(ABC):
+    """The base class of a user's own benchmark, which `--benchmark module:Class` creates without arguments."""
+
+    @abstractmethod
+    def read(self, options: BenchmarkOptions) -> Benchmark:
+        """Return the benchmark at `options.data`."""
 
 
 def read_validated_json(file: StoragePath, schema: type[Schema], format_name: str, json_lines: bool = False) -> Schema:

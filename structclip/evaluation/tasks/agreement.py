@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -25,7 +25,7 @@ class AgreementTask:
 
     def score(self, matrix: SimilarityMatrix) -> TaskResult:
         if matrix.baseline is None:
-            return self._build_result(np.ones(self.image_count), np.ones(self.image_count))
+            return replace(self._build_result(np.ones(self.image_count), np.ones(self.image_count)), is_exact=True)
         prompt_indices = np.arange(self.prompt_count)
         first, second = np.triu_indices(self.prompt_count, 1)
 
