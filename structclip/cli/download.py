@@ -4,13 +4,16 @@ from pathlib import Path
 
 import click
 
+# The keys of DATASETS, whose module is too slow to import for every command.
+DATASET_NAMES = ("coco", "coco-val", "karpathy", "flickr8k", "sugarcrepe", "aro")
+
 
 @click.command()
-@click.argument("datasets", nargs=-1, required=True, type=click.Choice(["coco", "sugarcrepe", "aro"]))
+@click.argument("datasets", nargs=-1, required=True, type=click.Choice(DATASET_NAMES))
 @click.option("--out", default="data", show_default=True, metavar="DIR", help="The parent directory of the datasets.")
 @click.option("--mirror", metavar="URL", help="Download from URL/DATASET/FILE instead of the official URLs.")
 def download(datasets: tuple[str, ...], out: str, mirror: str | None) -> None:
-    """Download COCO, SugarCrepe or ARO, and print each dataset's directory.
+    """Download public datasets, and print the directory of each.
 
     Run it again to resume.
     """

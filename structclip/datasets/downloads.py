@@ -19,6 +19,8 @@ from structclip.errors import StructclipError
 _COCO = "http://images.cocodataset.org"
 _SUGARCREPE = "https://raw.githubusercontent.com/RAIVNLab/sugar-crepe/0047054"
 _SUGARCREPE_PLUS = "https://raw.githubusercontent.com/Sri-Harsha/scpp/c083bbf"
+_KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent"
+_FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 _DRIVE = "https://drive.google.com/uc?id="
 _PLUS_SUBSETS = ("replace_att", "replace_obj", "replace_rel", "swap_att", "swap_obj")
 _TIMEOUT_SECONDS = 60
@@ -34,11 +36,16 @@ class RemoteFile:
 
 
 _COCO_VAL = RemoteFile("val2017.zip", f"{_COCO}/zips/val2017.zip")
+_COCO_ANNOTATIONS = RemoteFile("annotations_trainval2017.zip", f"{_COCO}/annotations/annotations_trainval2017.zip")
 DATASETS = {
-    "coco": (
-        RemoteFile("annotations_trainval2017.zip", f"{_COCO}/annotations/annotations_trainval2017.zip"),
-        _COCO_VAL,
-        RemoteFile("train2017.zip", f"{_COCO}/zips/train2017.zip"),
+    "coco": (_COCO_ANNOTATIONS, _COCO_VAL, RemoteFile("train2017.zip", f"{_COCO}/zips/train2017.zip")),
+    "coco-val": (_COCO_ANNOTATIONS, _COCO_VAL),
+    "karpathy": (
+        RemoteFile("caption_datasets.zip", f"{_KARPATHY}/caption_datasets.zip"),
+        *(RemoteFile(name, f"{_COCO}/zips/{name}") for name in ("val2014.zip", "train2014.zip")),
+    ),
+    "flickr8k": tuple(
+        RemoteFile(name, f"{_FLICKR8K}/{name}") for name in ("Flickr8k_text.zip", "Flickr8k_Dataset.zip")
     ),
     "sugarcrepe": (
         *(
