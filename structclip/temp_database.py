@@ -5,13 +5,12 @@ from __future__ import annotations
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from itertools import chain, islice
-from operator import itemgetter
+from contextlib import contextmanager
 from typing import Any
 
-_CACHE_KIBIBYTES = 16_384
-_MAX_ITEMS_IN_MEMORY = 50_000
+from structclip.errors import StructclipError
+
+_CACHE_KIBIBYTES = 32_768
 
 
 def open_temp_database(schema: str) -> sqlite3.Connection:
@@ -25,15 +24,18 @@ def open_temp_database(schema: str) -> sqlite3.Connection:
     return connection
 
 
+@contextmanager
+def explain_database_errors() -> Iterator[None]:
+    """Raise a StructclipError if a temporary database cannot be written."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise StructclipError(f"cannot index the data ({error}): set TMPDIR to a directory with free space") from None
+
+
 def sort_in_bounded_memory(items: Iterable[tuple[int | bytes, Any]]) -> Iterator[tuple[Any, Any]]:
     """Yield the (key, value) pairs of `items` in a stable sort by key. Keys have one type, and values are picklable."""
-    remaining_items = iter(items)
-    first_items = list(islice(remaining_items, _MAX_ITEMS_IN_MEMORY))
-    if len(first_items) < _MAX_ITEMS_IN_MEMORY:
-        yield from sorted(first_items, key=itemgetter(0))
-        return
-    with closing(open_temp_database("CREATE TABLE items (key, value)")) as database:
-        rows = ((key, pickle.dumps(value)) for key, value in chain(first_items, remaining_items))
-        database.executemany("INSERT INTO items VALUES (?, ?)", rows)
-        for key, value in database.execute("SELECT key, value FROM items ORDER BY key, rowid"):
-            yield key, pickle.loads(value)
+    database = open_temp_database("CREATE TABLE items (key, value)")
+    database.executemany("INSERT INTO items VALUES (?, ?)", ((key, pickle.dumps(value)) for key, value in items))
+    for key, value in database.execute("SELECT key, value FROM items ORDER BY key, rowid"):
+        yield key, pickle.loads(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import pickle
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -14,11 +15,10 @@ from structclip.config.settings import PrepareSettings
 from structclip.distributed.data_context import configure_data_context
 from structclip.distributed.errors import classify_worker_errors, unwrap_ray_errors
 from structclip.distributed.paths import SharedPaths, check_paths_exist, check_paths_on_all_nodes
-from structclip.distributed.read_tasks import read_shard_inputs
+from structclip.distributed.read_tasks import plan_read_tasks, read_shard_inputs
 from structclip.distributed.resources import count_resource, get_alive_nodes, get_node_resources, warn_if_waiting
 from structclip.distributed.session import has_cluster
 from structclip.progress import log_progress
-from structclip.shards.arrow import decode_shard_input
 from structclip.shards.writer import ShardWriter
 from structclip.sources import Source
 from structclip.storage import StoragePath
@@ -26,10 +26,10 @@ from structclip.storage import StoragePath
 # CPU nodes that advertise this resource get all of the prepare work, which keeps it off the GPU nodes.
 PREPARE_RESOURCE = "prepare"
 
-# A read task waits for the writers most of the time, so it must never hold a CPU that a writer needs.
+# A read task waits for the writers most of the time, so it must never reserve a CPU that a writer needs.
 _READ_TASK_CPUS = 0.01
 _MAX_READ_TASKS = 16
-# Each writer loads torch and the parser, which a small dataset doesn't repay. The pool grows while there is work.
+# Each writer loads torch and the parser, which takes longer than a small dataset. The pool grows while there is work.
 _MAX_INITIAL_WRITERS = 8
 _MIN_IMAGES_PER_WRITER = 128
 # The driver writes this many shards in less time than a private cluster and its writers take to start.
@@ -57,14 +57,16 @@ def write_shards(
     max_size = max(1, int(min(count_resource(nodes, resource), total / _MIN_IMAGES_PER_WRITER)))
     initial_size = max(1, min(_MAX_INITIAL_WRITERS, max_size, count_resource(get_alive_nodes(), resource)))
 
-    # Every row is then a block, and so a task for one writer. A repartition would need a CPU, and the writers hold all.
+    # Every row is then a block, and so a task for one writer. A repartition would need a CPU, and the writers have all.
     configure_data_context(max_size).target_max_block_size = 1
+    # The object store spills to disk, so the driver's memory does not grow with a table.
+    tasks = [ray.put(task) for task in plan_read_tasks(readers, settings.images_per_shard)]
     results = (
-        ray.data.from_items(list(range(len(readers))), override_num_blocks=len(readers))
+        ray.data.from_items(list(range(len(tasks))), override_num_blocks=len(tasks))
         .map_batches(
             read_shard_inputs,
             batch_size=1,
-            fn_args=([ray.put(reader) for reader in readers], settings.images_per_shard, paths),
+            fn_args=(tasks, paths),
             num_cpus=_READ_TASK_CPUS,
             compute=ray.data.TaskPoolStrategy(size=min(_MAX_READ_TASKS, 1 + count_resource(nodes, "CPU") // 8)),
         )
@@ -102,6 +104,6 @@ class ShardWriterActor:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         with classify_worker_errors():
-            shard_input = decode_shard_input(batch, list(self._paths))
+            shard_input = pickle.loads(batch["shard_input"][0].as_py())
             image_count = self._writer.write(shard_input, self._directory)
         return pa.table({"name": [shard_input.name], "images": [image_count]})

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import io
 import struct
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from contextlib import nullcontext
 from functools import lru_cache
 
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, JpegImagePlugin, UnidentifiedImageError
 
 from structclip.images.files import InvalidImageError
+from structclip.warning_filters import ignore_warnings
 
 MAX_PIXELS = 80_000_000
 # Resizing the short side of a very elongated image to the model's input size needs as much memory as a huge image.
 MAX_ASPECT_RATIO = 100
 # Pillow supports more formats, but runs external programs for some of them.
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 
-pillow_heif.register_heif_opener()
+# A process decodes one image of more than this size at a time, which bounds the memory of its threads.
+_LARGE_PIXEL_COUNT = 26_000_000
+_large_image_lock = threading.Lock()
 
-_TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS // 1_000_000} million pixels"
 # ImageOps.exif_transpose also rewrites the EXIF block, and fails on the corrupt blocks that some cameras write.
 _EXIF_TRANSPOSE = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,41 +41,55 @@ def decode_image(data: bytes, min_size: int | None = None) -> Image.Image:
 
     With `min_size`, a large JPEG is decoded at 1/2, 1/4 or 1/8 scale, which is faster. Both sides stay at least 1.5
     times `min_size`, so that resizing to `min_size` gives nearly the same pixels as it does from the full size.
+    Without it, a JPEG of more than MAX_PIXELS is decoded at 1/2 scale.
     """
-    with _open_image(data) as image:
-        if min_size:
-            _check_size(*image.size)
-            image.draft(None, (3 * min_size // 2, 3 * min_size // 2))
-        return normalize_to_srgb(image)
-
-
-def validate_image(data: bytes) -> None:
-    """Raise the InvalidImageError that decode_image would raise. Decodes a JPEG at reduced size, which is faster."""
-    with _open_image(data) as image:
-        _check_size(*image.size)
-        image.draft(None, (1, 1))
-        image.load()
-
-
-@contextmanager
-def _open_image(data: bytes) -> Iterator[Image.Image]:
     if not data:
         raise InvalidImageError("the image file is empty")
+    ignore_warnings(r"PIL\.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield Image.open(io.BytesIO(data), formats=FORMATS)
+        image = _open_image(data)
+        width, height = image.size
+        _check_size(width, height, MAX_PIXELS * (4 if isinstance(image, JpegImagePlugin.JpegImageFile) else 1))
+        if min_size:
+            image.draft(None, (3 * min_size // 2, 3 * min_size // 2))
+        if image.width * image.height > MAX_PIXELS:
+            image.draft(None, (width // 2, height // 2))
+        with _large_image_lock if image.width * image.height > _LARGE_PIXEL_COUNT else nullcontext():
+            return normalize_to_srgb(image)
     except (InvalidImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise InvalidImageError(_TOO_MANY_PIXELS) from None
+        raise InvalidImageError(f"the image has more than {MAX_PIXELS // 1_000_000} million pixels") from None
     except UnidentifiedImageError:
-        raise InvalidImageError(f"not an image in a known format ({', '.join(FORMATS)})") from None
+        raise InvalidImageError(f"not an image in a known format ({', '.join(_PILLOW_FORMATS)}, HEIF)") from None
     except Exception as error:  # Pillow's decoders raise many exception types on corrupt files.
         raise InvalidImageError(f"broken image: {error}") from None
 
 
+def _open_image(data: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+    except Image.DecompressionBombError:
+        if not data.startswith(b"\xff\xd8"):
+            raise
+        with _large_image_lock:  # Pillow's limit applies to the full scale, and only this global variable sets it.
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 2**32
+            try:
+                return Image.open(io.BytesIO(data), formats=["JPEG"])
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+    except UnidentifiedImageError:
+        if data[4:8] != b"ftyp":
+            raise
+    try:
+        import pillow_heif  # Imported only for its own files, because its wheel is GPL and may be left out.
+    except ImportError:
+        raise InvalidImageError("a HEIC image needs the package pillow-heif: pip install pillow-heif") from None
+    return pillow_heif.HeifImageFile(io.BytesIO(data))
+
+
 def normalize_to_srgb(image: Image.Image) -> Image.Image:
-    """Return a new upright RGB image in the sRGB colour space, composited on white.
+    """Return a new upright RGB image in the sRGB color space, composited on white.
 
     The result has no metadata, so the function is idempotent.
     """
@@ -91,9 +105,11 @@ def normalize_to_srgb(image: Image.Image) -> Image.Image:
     return normalized if transpose is None else normalized.transpose(transpose)
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise InvalidImageError(f"{_TOO_MANY_PIXELS} ({width} x {height})")
+def _check_size(width: int, height: int, max_pixels: int = MAX_PIXELS) -> None:
+    if width * height > max_pixels:
+        raise InvalidImageError(
+            f"the image has more than {max_pixels // 1_000_000} million pixels ({width} x {height})"
+        )
     if not 0 < max(width, height) <= MAX_ASPECT_RATIO * min(width, height):
         raise InvalidImageError(
             f"one side of the image is more than {MAX_ASPECT_RATIO} times the other ({width} x {height})"
@@ -108,7 +124,7 @@ def _get_orientation(image: Image.Image) -> int:
 
 
 def _convert_to_uint8(image: Image.Image) -> Image.Image:
-    """Scale 16-bit and floating-point greyscale to 8 bits. Image.convert would clip the values instead."""
+    """Scale 16-bit and floating-point grayscale to 8 bits. Image.convert would clip the values instead."""
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
@@ -116,10 +132,10 @@ def _convert_to_uint8(image: Image.Image) -> Image.Image:
         white_level = 65535
     else:
         white_level = 1 if image.mode == "F" and values.max() <= 1 else 255
-    grey = Image.fromarray((values * (255 / white_level)).round().clip(0, 255).astype(np.uint8))
+    gray = Image.fromarray((values * (255 / white_level)).round().clip(0, 255).astype(np.uint8))
     if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-    return grey
+        gray.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return gray
 
 
 def _convert_to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

@@ -9,7 +9,7 @@ from structclip.errors import StructclipError
 from structclip.storage import StoragePath
 
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".gif", ".bmp", ".tif", ".tiff"}
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".hif", ".gif", ".bmp", ".tif", ".tiff"}
 )
 MAX_IMAGE_BYTES = 100_000_000
 IMAGE_TOO_LARGE = f"the image file is larger than {MAX_IMAGE_BYTES // 1_000_000} MB"
@@ -61,11 +61,6 @@ def compute_content_hash(data: bytes) -> str:
 def has_image_suffix(name: str) -> bool:
     """Return whether the file name or path `name` ends in one of IMAGE_SUFFIXES, in any case."""
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
-
-
-def is_hidden(name: str) -> bool:
-    """Return whether `name` is a dot file, such as an AppleDouble file, or the directory that macOS adds to a zip."""
-    return name.startswith(".") or name == "__MACOSX"
 
 
 def _check_size(byte_count: int) -> None:

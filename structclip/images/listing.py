@@ -1,27 +1,28 @@
-"""List directories on a local disk or in an object store."""
+"""List directories on a local disk or in an object store, into an index on disk."""
 
 from __future__ import annotations
 
 import errno
+import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+import posixpath
+import unicodedata
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
 
-from structclip.images.files import ImageFile, has_image_suffix, is_hidden
+from structclip.images.exclusion import EXCLUDED, is_excluded, is_hidden, is_system_directory
+from structclip.images.files import ImageFile, has_image_suffix
 from structclip.storage import StoragePath
+from structclip.temp_database import open_temp_database
 
-MAX_DEPTH = 32
-_BATCH_SIZE = 4096
-_UNREADABLE_ERRNOS = (errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
-_NOT_A_FILE = "a broken link, or not a regular file"
+logger = logging.getLogger(__name__)
 
-Value = TypeVar("Value")
+_UNREADABLE_ERRNOS = (errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class FileEntry(NamedTuple):
@@ -36,75 +37,131 @@ class FileEntry(NamedTuple):
         return f"{self.size}:{self.mtime_ns}"
 
 
-NameFilter = Callable[[str], bool]
-FileFinder = Callable[[str], FileEntry | None]
-"""Returns the visible file of a given name in one directory."""
+class SkippedEntry(NamedTuple):
+    """A file that is never opened, or a directory, whose path then ends in "/". `is_error` if images may be lost."""
 
-
-class FileIndex(Protocol):
-    """The two ways in which image paths are looked up."""
-
-    def get_file_finder(self, directory: StoragePath) -> FileFinder:
-        """Return the function that finds a file in `directory`, which may be missing."""
-
-    def walk_files(self, directory: StoragePath, max_depth: int) -> Iterator[FileEntry]:
-        """Yield the visible files down to `max_depth` levels below `directory`."""
+    path: str
+    reason: str
+    is_error: bool = False
 
 
 @dataclass
-class Listing:
-    """Entries of one directory."""
+class Directory:
+    """A listed directory. Its files are in the FileIndex."""
 
-    files: dict[str, FileEntry] = field(default_factory=dict)
-    directories: dict[str, StoragePath] = field(default_factory=dict)
-    ignored: dict[str, str] = field(default_factory=dict)
-    """The reason why each other entry is never opened, by path."""
+    id: int
+    location: StoragePath
+    subdirectories: list[str] = field(default_factory=list)
+    skipped: list[SkippedEntry] = field(default_factory=list)
+    file_count: int = 0
+
+    def build_entry(self, name: str, size: int, mtime_ns: int | None) -> FileEntry:
+        return FileEntry(f"{self.location.path.rstrip('/')}/{name}", size, mtime_ns)
 
 
-class DirectoryCache:
-    """Lists each directory once, however many caption files refer to it. `name_filter` selects files by name."""
+class FileIndex:
+    """Lists each directory once, in memory that grows only with their number. `exclude` has the --exclude patterns."""
 
-    def __init__(self, name_filter: NameFilter | None = None) -> None:
-        self._name_filter = name_filter
-        self._listings: dict[tuple[str, str], Listing] = {}
+    def __init__(self, exclude: Sequence[str] = ()) -> None:
+        self.exclude = tuple(exclude)
+        self._ids: dict[tuple[str, str], int] = {}
+        self._directories: list[Directory] = []
+        self._database = open_temp_database(
+            "CREATE TABLE files (directory, name, size, mtime_ns, PRIMARY KEY (directory, name)) WITHOUT ROWID"
+        )
+        directories = self._directories  # A reference to self would be a cycle, and delay freeing the disk space.
+        self._database.create_function(
+            "search_key", 2, lambda id, name: _build_key(f"{directories[id].location}/{name}"), deterministic=True
+        )
 
-    def list_directory(self, directory: StoragePath) -> Listing:
-        """Return the contents of `directory`, sorted by name. They are empty if it is missing or is not readable."""
-        key = (directory.scheme, directory.path)
-        if key not in self._listings:
-            parts = list(iter_listings(directory, self._name_filter))
-            self._listings[key] = Listing(
-                _merge_sorted([part.files for part in parts]),
-                _merge_sorted([part.directories for part in parts]),
-                _merge_sorted([part.ignored for part in parts]),
-            )
-        return self._listings[key]
+    def list_directory(self, location: StoragePath) -> Directory:
+        """Return the directory at `location`, which is empty if it is missing or is not readable."""
+        directory_id = self._ids.setdefault((location.scheme, location.path), len(self._directories))
+        if directory_id == len(self._directories):
+            self._directories.append(directory := Directory(directory_id, location))
+            rows = ((directory_id, *file) for file in _scan_directory(directory))
+            insert = "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)"
+            directory.file_count = self._database.executemany(insert, rows).rowcount
+        return self._directories[directory_id]
 
-    def get_file_finder(self, directory: StoragePath) -> FileFinder:
-        return self.list_directory(directory).files.get
+    def get_file(self, directory: Directory, name: str) -> FileEntry | None:
+        """Return the file of `directory` whose name is exactly `name`."""
+        query = "SELECT name, size, mtime_ns FROM files WHERE directory = ? AND name = ?"
+        row = self._database.execute(query, (directory.id, name)).fetchone()
+        return directory.build_entry(*row) if row else None
 
-    def walk_files(
-        self,
-        directory: StoragePath,
-        max_depth: int = MAX_DEPTH,
-        is_excluded: Callable[[StoragePath], bool] = lambda _: False,
-    ) -> Iterator[FileEntry]:
-        """Yield the visible files down to `max_depth` levels below `directory`, depth first and sorted by name.
+    def find_images(self, path: str) -> Iterator[tuple[Directory, FileEntry]]:
+        """Yield the listed images whose address ends with the components of `path`, in any case.
 
-        A subdirectory for which `is_excluded` returns True is not entered.
+        `path` may omit the file's suffix.
         """
-        listing = self.list_directory(directory)
-        for name in sorted([*listing.files, *listing.directories]):
-            if name in listing.files:
-                yield listing.files[name]
-            elif max_depth > 0 and not is_excluded(listing.directories[name]):
-                yield from self.walk_files(listing.directories[name], max_depth - 1, is_excluded)
+        self._database.execute("CREATE INDEX IF NOT EXISTS files_by_key ON files (search_key(directory, name))")
+        key, suffix = _build_key(path), path[path.rfind(".") :].lower() if has_image_suffix(path) else ""
+        query = "SELECT * FROM files WHERE search_key(directory, name) BETWEEN ? AND ?"
+        for directory_id, name, *status in self._database.execute(query, (key, key + "\U0010ffff")):
+            if has_image_suffix(name) and name.lower().endswith(suffix):
+                directory = self._directories[directory_id]
+                yield directory, directory.build_entry(name, *status)
+
+    def iter_files(self, directory: Directory) -> Iterator[FileEntry]:
+        """Yield the files of `directory`, sorted by name."""
+        query = "SELECT name, size, mtime_ns FROM files WHERE directory = ? ORDER BY name"
+        return (directory.build_entry(*row) for row in self._database.execute(query, (directory.id,)))
+
+    def walk_directories(
+        self, root: StoragePath, name_root: StoragePath, max_depth: int = -1, markers: Sequence[str] = ()
+    ) -> Iterator[Directory | SkippedEntry]:
+        """Yield `root` and the directories below it, down to `max_depth` levels if that is not negative.
+
+        Links are followed last, so a directory is yielded once, under its own name if it has one below `root`.
+        Patterns start at `name_root`. A subdirectory that has one of the files `markers` is an output of structclip.
+        """
+        resolve = os.path.realpath if root.is_local else str
+        pending, visited, real_root = deque([(root, 0)]), set(), resolve(root.path)
+        while pending:
+            location, depth = pending.pop()
+            real_path = resolve(location.path)
+            if real_path in visited or real_root.startswith(real_path.rstrip("/") + "/"):
+                yield SkippedEntry(f"{location.path}/", "a link to a parent, or to a directory that is already listed")
+                continue
+            visited.add(real_path)
+            directory = self.list_directory(location)
+            if depth and any(self.get_file(directory, name) for name in markers):
+                yield SkippedEntry(f"{location.path}/", "an output directory of structclip")
+                continue
+            yield directory
+            children = [location / name for name in sorted(directory.subdirectories)] if depth != max_depth else []
+            for child in children:
+                if is_excluded(get_relative_name(f"{child.path}/", name_root), name_root, self.exclude):
+                    yield SkippedEntry(f"{child.path}/", EXCLUDED)
+                elif is_system_directory(child.path):
+                    yield SkippedEntry(f"{child.path}/", "a directory of thumbnails, deleted files or system data")
+                elif root.is_local and os.path.islink(child.path):
+                    pending.appendleft((child, depth + 1))
+                else:
+                    pending.append((child, depth + 1))
+
+    def walk_files(self, root: StoragePath, markers: Sequence[str] = ()) -> Iterator[FileEntry | SkippedEntry]:
+        """Yield every entry below `root`. The files of one directory are adjacent."""
+        for directory in self.walk_directories(root, root, markers=markers):
+            if isinstance(directory, SkippedEntry):
+                yield directory
+                continue
+            yield from directory.skipped
+            for entry in self.iter_files(directory):
+                excluded = self.exclude and is_excluded(get_relative_name(entry.path, root), root, self.exclude)
+                yield SkippedEntry(entry.path, EXCLUDED) if excluded else entry
 
 
 def get_relative_name(path: str, root: StoragePath) -> str:
     """Return `path` relative to `root`, or its full address if it is outside `root`."""
     prefix = root.path.rstrip("/") + "/"
-    return path[len(prefix) :] if path.startswith(prefix) else str(StoragePath(root.scheme, path, root.filesystem))
+    return path[len(prefix) :] if path.startswith(prefix) else str(replace(root, path=path))
+
+
+def get_sort_key(entry: FileEntry | SkippedEntry | StoragePath) -> list[str]:
+    """Return the key that orders paths depth first, and by name within a directory."""
+    return entry.path.split("/")
 
 
 def build_image_file(entry: FileEntry, root: StoragePath) -> ImageFile:
@@ -114,98 +171,67 @@ def build_image_file(entry: FileEntry, root: StoragePath) -> ImageFile:
 
 
 def list_images(directory: StoragePath) -> list[ImageFile]:
-    """Return every visible image below `directory`, in a fixed order, named by its relative path."""
-    entries = DirectoryCache().walk_files(directory)
-    return [build_image_file(entry, directory) for entry in entries if has_image_suffix(entry.path)]
+    """Return the images below `directory`, in a fixed order, named by their relative paths. Logs unreadable entries."""
+    images = []
+    for entry in sorted(FileIndex().walk_files(directory), key=get_sort_key):
+        if isinstance(entry, FileEntry) and has_image_suffix(entry.path):
+            images.append(build_image_file(entry, directory))
+        elif isinstance(entry, SkippedEntry) and entry.is_error:
+            logger.warning("Skipping %r: %s.", entry.path, entry.reason)
+    return images
 
 
-def scan_files(directory: StoragePath, max_depth: int, name_filter: NameFilter | None = None) -> Iterator[FileEntry]:
-    """Yield the visible files down to `max_depth` levels below `directory`, in any order and without keeping them."""
-    for listing in iter_listings(directory, name_filter):
-        yield from listing.files.values()
-        for subdirectory in listing.directories.values() if max_depth > 0 else ():
-            yield from scan_files(subdirectory, max_depth - 1, name_filter)
+def fold_case(path: str) -> str:
+    """Normalize `path` as Windows and macOS do when they compare names."""
+    return unicodedata.normalize("NFC", path).casefold()
 
 
-def iter_listings(directory: StoragePath, name_filter: NameFilter | None = None) -> Iterator[Listing]:
-    """Yield the contents of `directory` in parts: of a bounded size on a local disk, and one in an object store.
+def _build_key(path: str) -> str:
+    """Drop an image's suffix and reverse the components, so that paths with a common end are adjacent."""
+    stem = path.rpartition(".")[0] if has_image_suffix(path) else path
+    return "/".join(reversed(fold_case(stem).split("/"))) + "/"
 
-    Files whose names `name_filter` rejects are omitted, which on a local disk saves most of the time.
-    """
-    if not directory.is_local:
-        yield _list_remote_directory(directory, name_filter)
-        return
+
+def _scan_directory(directory: Directory) -> Iterator[tuple[str, int, int | None]]:
+    """Yield the name, size and mtime of each visible file, and add all other entries to `directory`."""
+    location = directory.location
+
+    def skip_entry(name: str, reason: str, is_error: bool) -> None:
+        path = os.fsencode(posixpath.join(location.path, name)).decode(errors="backslashreplace")
+        directory.skipped.append(SkippedEntry(path, reason, is_error))
+
     try:
-        with os.scandir(directory.path) as entries:
-            while batch := list(islice(entries, _BATCH_SIZE)):
-                yield _build_local_listing(directory, batch, name_filter)
-    except (FileNotFoundError, ValueError):
+        for name, is_directory, status in _scan_local(location) if location.is_local else _scan_remote(location):
+            if is_hidden(name):
+                skip_entry(name, "hidden", False)
+            elif not name.isascii() and name.encode(errors="ignore").decode() != name:  # pyarrow cannot open it.
+                skip_entry(name + "/" * is_directory, "the name is not UTF-8: rename it", True)
+            elif is_directory:
+                directory.subdirectories.append(name)
+            elif status:
+                yield name, *status
+            else:  # It may be a link to a directory on a share that is not mounted.
+                skip_entry(name if "." in name else f"{name}/", "a broken link, or not a regular file", True)
+    except (FileNotFoundError, pa.ArrowInvalid):
         return
     except OSError as error:
         if error.errno not in _UNREADABLE_ERRNOS:
             raise
-        yield Listing(ignored={directory.path: f"cannot list the directory: {os.strerror(error.errno)}"})
+        skip_entry("", f"cannot list the directory: {os.strerror(error.errno)}", True)
 
 
-def find_ignore_reason(directory: StoragePath, name: str, is_directory: bool) -> str | None:
-    """Return why the file or subdirectory `name` of `directory` is never opened, or None if it may be."""
-    if not name.isascii() and name.encode(errors="ignore").decode() != name:  # pyarrow cannot open such a file.
-        return "the name is not UTF-8"
-    if is_hidden(name):
-        return "hidden"
-    if is_directory and directory.is_local:
-        path = Path(directory.path, name)
-        if path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
-            return "a link to a parent directory"
-    return None
+def _scan_local(location: StoragePath) -> Iterator[tuple[str, bool, tuple[int, int | None] | None]]:
+    with os.scandir(location.path) as entries:
+        for entry in entries:
+            try:
+                is_directory, status = entry.is_dir(), entry.stat() if entry.is_file() else None
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, *_UNREADABLE_ERRNOS):
+                    raise
+                is_directory, status = False, None
+            yield entry.name, is_directory, (status.st_size, status.st_mtime_ns) if status else None
 
 
-def _build_local_listing(
-    directory: StoragePath, entries: Iterable[os.DirEntry[str]], name_filter: NameFilter | None
-) -> Listing:
-    listing = Listing()
-    for entry in entries:
-        name = entry.name
-        try:
-            is_directory = entry.is_dir()
-            if name_filter and not is_directory and not name_filter(name):
-                continue
-            if reason := find_ignore_reason(directory, name, is_directory):
-                listing.ignored[os.fsencode(entry.path).decode(errors="replace")] = reason
-            elif is_directory:
-                listing.directories[name] = StoragePath(directory.scheme, entry.path, directory.filesystem)
-            elif entry.is_file():
-                status = entry.stat()
-                listing.files[name] = FileEntry(entry.path, status.st_size, status.st_mtime_ns)
-            else:
-                listing.ignored[entry.path] = _NOT_A_FILE
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, *_UNREADABLE_ERRNOS):
-                raise
-            listing.ignored[os.fsencode(entry.path).decode(errors="replace")] = _NOT_A_FILE
-    return listing
-
-
-def _list_remote_directory(directory: StoragePath, name_filter: NameFilter | None) -> Listing:
-    listing = Listing()
-    try:
-        infos = directory.filesystem.get_file_info(fs.FileSelector(directory.path, allow_not_found=True))
-    except pa.ArrowInvalid:
-        return listing
-    for info in infos:
-        path = info.path
-        name = path.rpartition("/")[2]
-        if reason := find_ignore_reason(directory, name, not info.is_file):
-            listing.ignored[path] = reason
-        elif not info.is_file:
-            listing.directories[name] = StoragePath(directory.scheme, path, directory.filesystem)
-        elif not name_filter or name_filter(name):
-            listing.files[name] = FileEntry(path, info.size, info.mtime_ns)
-    return listing
-
-
-def _merge_sorted(parts: Iterable[dict[str, Value]]) -> dict[str, Value]:
-    merged: dict[str, Value] = {}
-    for part in parts:
-        merged.update(part)
-    return {key: merged[key] for key in sorted(merged)}
+def _scan_remote(location: StoragePath) -> Iterator[tuple[str, bool, tuple[int, int | None] | None]]:
+    for info in location.filesystem.get_file_info(fs.FileSelector(location.path, allow_not_found=True)):
+        yield info.base_name, not info.is_file, (info.size, info.mtime_ns)

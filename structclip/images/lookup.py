@@ -1,35 +1,35 @@
-"""Resolve the image paths that an annotation file contains to files."""
+"""Resolve the image paths of a table to files, by one rule for the whole table."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, NamedTuple
+from functools import cached_property, partial
+from itertools import islice
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from structclip.credentials import redact_uri
 from structclip.images.files import IMAGE_NOT_FOUND, ImageFile, has_image_suffix
-from structclip.images.listing import (
-    DirectoryCache,
-    FileEntry,
-    FileFinder,
-    FileIndex,
-    NameFilter,
-    build_image_file,
-    get_relative_name,
-)
-from structclip.images.search_index import SearchIndex, fold_case
+from structclip.images.listing import Directory, FileIndex, build_image_file, fold_case
 from structclip.storage import StoragePath
+from structclip.temp_database import open_temp_database
 
-SEARCH_DEPTH = 3
+SAMPLE_SIZE = 5000
+"""The number of evenly spaced paths from which the rule of a longer table is selected."""
+_SEARCH_DEPTH = 3
 _MAX_PATH_CHARACTERS = 1024
+_MAX_STRAY_FILES = 9
 _STORAGE_SCHEMES = ("s3", "gs", "file")
-_LABEL_STUDIO_PREFIX = re.compile(r".*?/(?:upload/\d+/(?P<hash>[0-9a-f]{8}-)|data/local-files/\?d=)")
-_NUMERIC_ID = re.compile(r"([0-9]+)(?:\.0)?(\.[A-Za-z]+)?")
+_URL = re.compile(r"https?://[^?]*", re.IGNORECASE)
+_LABEL_STUDIO_PATH = re.compile(r".*?/(?:upload/\d+/(?P<hash>[0-9a-f]{8}-)|data/local-files/\?d=)(?P<name>.+)")
+_NUMERIC_ID = re.compile(r"([0-9]+)(?:\.0)?(\.[A-Za-z]+)?$")
+
+_Difference = tuple[str, ...]
+"""The sign "+" and the directories that a path lacks, or "-" and its leading directories that its file lacks."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,22 @@ class UnresolvedImage:
     reason: str
 
 
-class PathMatch(NamedTuple):
-    """The result for one path before it is compared with those of other paths, and the method that gave it."""
+class PathRule(NamedTuple):
+    """How all paths of a table are resolved. `description` is shown to the user."""
 
-    result: ImageFile | UnresolvedImage
-    method: Literal["exact", "search", "rewrite"]
+    description: str
+    resolve: Callable[[str], ImageFile | UnresolvedImage]
+    prefix: str = ""
+    """The directories that every path lacks, each with its slash."""
+
+
+class _Candidate(NamedTuple):
+    """A rule: paths are rewritten, and then start at `base`, or else differ from their files by `pattern`."""
+
+    match_count: int
+    rewrite: Callable[[str], str]
+    base: StoragePath | None = None
+    pattern: _Difference = ()
 
 
 def normalize_path(cell: object) -> str:
@@ -56,10 +67,10 @@ def normalize_path(cell: object) -> str:
 
 
 class ImagePathResolver:
-    """Resolves each path as written, or else by a search that must have exactly one result. Opens no file.
+    """Resolves paths, which are results of normalize_path, from directory listings. Opens no file.
 
     Args:
-        root: the directory to search, down to three levels.
+        root: the directory to search, down to three levels, if no path names a file as it is written.
         name_root: images are named by their path relative to this directory. The default is `root`.
         file_index: directory listings, which other resolvers may share.
     """
@@ -68,171 +79,218 @@ class ImagePathResolver:
         self, root: StoragePath, name_root: StoragePath | None = None, file_index: FileIndex | None = None
     ) -> None:
         self.root = root
-        self._name_root = name_root or root
-        self._file_index = file_index or DirectoryCache()
+        self.name_root = name_root or root
+        self._index = file_index or FileIndex()
+        self._directories: dict[tuple[str, str], Directory | None] = {}
 
     def resolve_paths(
         self, paths: Iterable[str], base_directories: Sequence[StoragePath] = ()
     ) -> dict[str, ImageFile | UnresolvedImage]:
-        """Return the result for each distinct path, in the order of `paths`.
+        """Return the result for each distinct path, in the order of `paths`."""
+        distinct = list(dict.fromkeys(paths))
+        rule = self.select_rule(distinct[:: 1 + len(distinct) // SAMPLE_SIZE], distinct, base_directories)
+        return {path: rule.resolve(path) for path in distinct}
 
-        `paths` are results of normalize_path. Relative paths start at the entry of `base_directories` that contains
-        most of their directory's files; the default is `root`.
+    def select_rule(
+        self, sample: Sequence[str], all_paths: Iterable[str], base_directories: Sequence[StoragePath]
+    ) -> PathRule:
+        """Return the rule for `all_paths`, judging by the distinct paths in `sample`.
+
+        Relative paths start at one of `base_directories`; the default is `root`. If any path names a file there, the
+        others are missing: a file of the same name elsewhere is another image. Any other rule must find at least half.
         """
-        ordered_paths = dict.fromkeys(paths)
-        paths_by_directory = defaultdict(list)
-        for path in ordered_paths:
-            paths_by_directory[posixpath.dirname(path)].append(path)
-        matches: dict[str, PathMatch] = {}
-        for directory, siblings in paths_by_directory.items():
-            matches.update(self.match_paths(directory, siblings, base_directories or [self.root]))
-        return reject_collisions({path: matches[path] for path in ordered_paths})
+        bases = list(dict.fromkeys(base_directories or [self.root]))
+        best, note = self._find_candidate(sample, bases, _strip_query), ""
+        for description, rewrite in self._iter_rewrites(sample) if best.match_count < len(sample) else ():
+            candidate = self._find_candidate(sample, bases, rewrite)
+            if candidate.match_count > best.match_count and (candidate.base or not best.base):
+                best, note = candidate, f", {description}"
+        if not best.match_count:
+            return PathRule(f"relative to {bases[0]}", partial(self._resolve_without_rule, bases[0]))
+        prefix = ""
+        if best.base:
+            description, resolve = f"relative to {best.base}", partial(self._resolve_at_base, best.base, best.rewrite)
+        else:
+            sign, *names = best.pattern
+            directories = redact_uri("".join(f"{name}/" for name in names))
+            prefix = directories if sign == "+" and "*" not in names else ""
+            location = f"{self.root}/{directories}" if sign == "+" else f"{self.root}/, without their {directories}"
+            description, resolve = f"relative to {location}", partial(self._resolve_by_search, best)
+        is_exact = best.base and not note
+        return PathRule(description + note, resolve if is_exact else _reject_shared(resolve, all_paths), prefix)
 
-    def match_paths(
-        self, directory: str, paths: Iterable[str], base_directories: Sequence[StoragePath]
-    ) -> Iterator[tuple[str, PathMatch]]:
-        """Yield each of `paths` with its match, for reject_collisions.
-
-        `paths` are all the distinct paths whose dirname is `directory`, and are iterated several times.
-        """
-        path_count = sum(1 for _ in paths)
-        find_file: FileFinder | None = None
-        name_root, match_count = self._name_root, 0
-        for candidate in self.get_candidate_directories(directory, base_directories):
-            finder = self._file_index.get_file_finder(candidate)
-            count = sum(1 for path in paths if finder(path.rpartition("/")[2]))
-            if count > match_count:
-                find_file, match_count = finder, count
-                # An image on another filesystem is named by its whole path, because a name must identify one file.
-                name_root = self._name_root if candidate.scheme == self.root.scheme else replace(candidate, path="")
-            if count == path_count:
+    def _find_candidate(
+        self, sample: Sequence[str], bases: Sequence[StoragePath], rewrite: Callable[[str], str]
+    ) -> _Candidate:
+        paths, best = list(map(rewrite, sample)), _Candidate(0, rewrite)
+        for base in bases:
+            if (count := sum(bool(self._find_at_base(base, path)) for path in paths)) > best.match_count:
+                best = _Candidate(count, rewrite, base)
+            if 2 * count > len(paths):
                 break
-        # If most paths of a directory match exactly, the others are missing files: a file of the same name in
-        # another directory is another image.
-        fuzzy = 2 * match_count < path_count
-        for path in paths:
-            if find_file and (entry := find_file(path.rpartition("/")[2])):
-                yield path, PathMatch(build_image_file(entry, name_root), "exact")
-            elif (entries := self._search(_strip_query(path), fuzzy)) or not fuzzy:
-                yield path, PathMatch(self._build_result(path, entries), "search")
-            else:
-                yield path, PathMatch(self._build_result(path, self._search_original_name(path)), "rewrite")
+        if best.base:
+            return best
+        results = list(map(self._search, paths))
+        if differences := Counter(matches[0][0] for matches in results if len(matches) == 1):
+            pattern = _select_pattern(differences, any(len(matches) > 1 for matches in results))
+            count = sum(count for difference, count in differences.items() if _matches_pattern(difference, pattern))
+            if 2 * count >= len(paths):
+                return _Candidate(count, rewrite, None, pattern)
+        return best
 
-    def get_candidate_directories(self, directory: str, base_directories: Sequence[StoragePath]) -> list[StoragePath]:
-        """Return the locations that `directory`, the dirname of a path, may refer to as written."""
+    def _iter_rewrites(self, sample: Sequence[str]) -> Iterator[tuple[str, Callable[[str], str]]]:
+        """Yield the functions that may undo what an export did to most of the paths, each with its description."""
+        rewrites: list[tuple[str, re.Pattern[str], Callable[[re.Match[str]], str]]] = [
+            ("without Label Studio's directory", _LABEL_STUDIO_PATH, lambda m: (m["hash"] or "") + unquote(m["name"])),
+            ("without Label Studio's prefix", _LABEL_STUDIO_PATH, lambda m: unquote(m["name"])),
+            ("with percent-encoding removed", _URL, lambda m: unquote(m[0])),
+            ("with leading zeros restored", _NUMERIC_ID, lambda m: m[1].zfill(self._numeric_id_width) + (m[2] or "")),
+        ]
+        for description, pattern, rewrite_match in rewrites:
+            if 2 * sum(map(bool, map(pattern.match, sample))) > len(sample):
+                yield description, partial(_rewrite_path, pattern, rewrite_match)
+
+    def _resolve_at_base(
+        self, base: StoragePath, rewrite: Callable[[str], str], path: str
+    ) -> ImageFile | UnresolvedImage:
+        return _build_result(path, self._find_at_base(base, rewrite(path)))
+
+    def _resolve_by_search(self, rule: _Candidate, path: str) -> ImageFile | UnresolvedImage:
+        matches = self._search(rule.rewrite(path))
+        if len(matches) == 1 and not _matches_pattern(matches[0][0], rule.pattern):
+            return UnresolvedImage(redact_uri(path), f"{IMAGE_NOT_FOUND} in the directory of the other images")
+        return _build_result(path, [image for _, image in matches])
+
+    def _resolve_without_rule(self, base: StoragePath, path: str) -> ImageFile | UnresolvedImage:
+        images = [image for _, image in self._search(_strip_query(path))]
+        return _build_result(path, images if len(images) > 1 else self._find_at_base(base, path))
+
+    def _find_at_base(self, base: StoragePath, path: str) -> list[ImageFile]:
+        """Return the file that `path` names; or else up to two that differ from it only in case or by a suffix."""
+        prefix, slash, name = path.rpartition("/")
+        if (key := (base.path, prefix + slash)) not in self._directories:
+            location = self._locate_directory(base, prefix or slash)
+            self._directories[key] = self._index.list_directory(location) if location else None
+        if not (directory := self._directories[key]):
+            return []
+        location = directory.location
+        if entry := self._index.get_file(directory, name):
+            entries = [entry]
+        else:
+            if not directory.file_count:
+                _ = self._tree  # Lists the directories whose names differ from this one only in case.
+            entries = [entry for _, entry in islice(self._index.find_images(f"{location}/{name}"), 2)]
+        # An image on another filesystem is named by its whole path, because a name must identify one file.
+        name_root = self.name_root if location.scheme == self.root.scheme else replace(location, path="")
+        return [build_image_file(entry, name_root) for entry in entries]
+
+    def _locate_directory(self, base: StoragePath, directory: str) -> StoragePath | None:
         if "://" not in directory:
-            bases = (base for base in base_directories if _is_within_bucket(base, directory))
-            return list(dict.fromkeys(base / directory for base in bases))
+            location = base / directory
+            return location if base.is_local or location.path.partition("/")[0] == base.path.partition("/")[0] else None
         scheme, _, path = (directory if directory.startswith("file:") else redact_uri(directory)).partition("://")
         if scheme == self.root.scheme:
-            return [replace(self.root, path=path)]
-        return [StoragePath.from_uri(f"{scheme}://{quote(path, safe=':/')}")] if scheme in _STORAGE_SCHEMES else []
+            return replace(self.root, path=path)
+        return StoragePath.from_uri(f"{scheme}://{quote(path, safe=':/')}") if scheme in _STORAGE_SCHEMES else None
 
-    def _search(self, path: str, fuzzy: bool) -> list[FileEntry]:
-        """Match `path` in any case, with or without a suffix; if `fuzzy`, also with missing or extra directories."""
-        parts = posixpath.normpath(fold_case(path)).split("/")
-        if not fuzzy:
-            return self._search_index.find_by_path(parts)
-        # A complete path may be in a deeper directory. A path without its first directories must start at the root.
-        entries = self._search_index.find_by_path_suffix(parts)
-        for start in range(max(1, len(parts) - SEARCH_DEPTH - 1), len(parts)):
-            entries = entries or self._search_index.find_by_path(parts[start:])
-        return entries
-
-    def _search_original_name(self, path: str) -> list[FileEntry]:
-        names = _list_original_names(path, self._search_index.numeric_id_width)
-        return next(filter(None, (self._search(name, fuzzy=True) for name in names)), [])
-
-    def _build_result(self, path: str, entries: Sequence[FileEntry]) -> ImageFile | UnresolvedImage:
-        if len(entries) == 1:
-            return build_image_file(entries[0], self._name_root)
-        if entries:
-            first, second = (get_relative_name(entry.path, self._name_root) for entry in entries[:2])
-            reason = f"more than one image matches, such as {first} and {second}"
-        elif _is_url(path):
-            reason = "the image is a URL: download it first, for example with img2dataset, or give --images"
-        else:
-            reason = IMAGE_NOT_FOUND
-        return UnresolvedImage(redact_uri(path), reason)
+    def _search(self, path: str) -> list[tuple[_Difference, ImageFile]]:
+        """Return up to two images below `root` that `path` names but for missing or extra leading directories."""
+        parts, tree = posixpath.normpath(path).split("/"), self._tree
+        tails = (parts[start:] for start in range(max(1, len(parts) - _SEARCH_DEPTH - 1), len(parts)))
+        for ending in (parts, *([str(self.root), *tail] for tail in tails)):
+            results = (result for result in self._index.find_images("/".join(ending)) if result[0].id in tree)
+            if matches := [
+                (_compute_difference(path, parts[:-1], tree[directory.id]), build_image_file(entry, self.name_root))
+                for directory, entry in islice(results, 2)
+            ]:
+                return matches
+        return []
 
     @cached_property
-    def _search_index(self) -> SearchIndex:
-        return SearchIndex(self.root, self._file_index.walk_files(self.root, SEARCH_DEPTH))
+    def _tree(self) -> dict[int, list[str]]:
+        """The components below `root` of each searched directory, by id."""
+        directories = self._index.walk_directories(self.root, self.name_root, _SEARCH_DEPTH)
+        depth = len(self.root.path.rstrip("/").split("/"))
+        return {d.id: d.location.path.rstrip("/").split("/")[depth:] for d in directories if isinstance(d, Directory)}
+
+    @cached_property
+    def _numeric_id_width(self) -> int:
+        """The length of the all-digit file stems if they have one length, which shows zero padding; otherwise 0."""
+        directories = (self._index.list_directory(self.root / "/".join(names)) for names in self._tree.values())
+        paths = (entry.path for directory in directories for entry in self._index.iter_files(directory))
+        stems = (path.rpartition("/")[2].rpartition(".")[0] for path in paths if has_image_suffix(path))
+        widths = {len(stem) for stem in stems if stem.isdigit()}
+        return widths.pop() if len(widths) == 1 else 0
 
 
-def build_search_filter(paths: Iterable[str]) -> NameFilter:
-    """Return a filter that accepts at least the file names that can affect a search for `paths`. It has state."""
-
-    def get_key(name: str) -> str:
-        return fold_case(name).partition(".")[0].lstrip("0")
-
-    names = (name for path in paths for name in (_strip_query(path), *_list_original_names(path, 0)))
-    keys = {get_key(posixpath.basename(posixpath.normpath(name))) for name in names}
-    numeric_widths: set[int] = set()
-
-    def accept_name(name: str) -> bool:
-        stem = name.rpartition(".")[0]
-        # One name of each length preserves SearchIndex.numeric_id_width.
-        if len(stem) not in numeric_widths and stem.isdigit() and has_image_suffix(name):
-            numeric_widths.add(len(stem))
-            return True
-        return get_key(name) in keys
-
-    return accept_name
+def _compute_difference(path: str, written_names: list[str], actual_names: list[str]) -> _Difference:
+    extra_count = len(written_names) - len(actual_names)
+    if extra_count <= 0:
+        return "+", *actual_names[:-extra_count]
+    return ("-", "http://HOST/...") if _URL.match(path) else ("-", *written_names[:extra_count])
 
 
-def _list_original_names(path: str, numeric_id_width: int) -> list[str]:
-    """Undo what an export did to a name: Label Studio's prefix, percent-encoding, or conversion to a number."""
-    if prefix := _LABEL_STUDIO_PREFIX.match(path):
-        name = unquote(path[prefix.end() :])
-        return [(prefix["hash"] or "") + name, name]
-    if _is_url(path):
-        return [unquote(_strip_query(path))]
-    if number := _NUMERIC_ID.fullmatch(path):
-        return [number[1].zfill(numeric_id_width) + (number[2] or "")]
-    return []
+def _select_pattern(differences: Counter[_Difference], has_repeated_names: bool) -> _Difference:
+    """Return the most frequent sign and depth, with "*" at each level where the images are in several directories.
 
-
-def reject_collisions(matches: Mapping[str, PathMatch]) -> dict[str, ImageFile | UnresolvedImage]:
-    """Return the result of each path in `matches`, which must have all the paths of each of its images.
-
-    Inexact matches that give one file to paths of different images, such as red/1.jpg and blue/1.jpg, are rejected.
+    A few files beside a directory that has three quarters of all are other images, unless the directories are splits.
     """
-    results = {path: match.result for path, match in matches.items()}
-    if all(match.method == "exact" for match in matches.values()):
-        return results
-    paths_by_image = defaultdict(list)
-    for path, result in results.items():
-        if isinstance(result, ImageFile):
-            paths_by_image[result.name].append(path)
-    for name, paths in paths_by_image.items():
-        if len(paths) == 1:
-            continue
-        directories = {posixpath.dirname(posixpath.normpath(fold_case(_strip_query(path)))) for path in paths}
-        queries = {path.partition("?")[2] for path in paths if _is_url(path)}
-        is_collision = len(queries) > 1 or _count_distinct_directories(directories - {""}) > 1
-        for path in paths:
-            if matches[path].method == "rewrite" or (is_collision and matches[path].method == "search"):
-                results[path] = UnresolvedImage(
-                    redact_uri(path), f"{IMAGE_NOT_FOUND}, and other rows also match {name}"
-                )
-    return results
+    shapes = Counter((difference[0], len(difference)) for difference in differences.elements())
+    sign, length = shapes.most_common(1)[0][0]
+    pattern = [sign, *["*"] * (length - 1)]
+    for level in range(1, length):
+        names = Counter(other[level] for other in differences.elements() if _matches_pattern(other, pattern))
+        name, count = names.most_common(1)[0]
+        other_count = names.total() - count
+        are_strays = count >= 3 * other_count and (other_count <= _MAX_STRAY_FILES or has_repeated_names)
+        if not other_count or (are_strays and not all(re.search("(?i)train|val|test|dev", name) for name in names)):
+            pattern[level] = name
+    return tuple(pattern)
 
 
-def _count_distinct_directories(directories: set[str]) -> int:
-    """Count a relative directory and an absolute one that ends with it, such as C:/shop/images and images, once."""
-    absolute_paths = [directory.split("/") for directory in directories if re.match("/|[a-z]:/", directory)]
-    suffixes = {"/".join(parts[start:]) for parts in absolute_paths for start in range(1, len(parts))}
-    return len(directories - suffixes)
+def _matches_pattern(difference: _Difference, pattern: Sequence[str]) -> bool:
+    return len(difference) == len(pattern) and all(b in (a, "*") for a, b in zip(difference, pattern, strict=True))
 
 
-def _is_within_bucket(base: StoragePath, path: str) -> bool:
-    return base.is_local or (base / path).path.partition("/")[0] == base.path.partition("/")[0]
+def _reject_shared(
+    resolve: Callable[[str], ImageFile | UnresolvedImage], all_paths: Iterable[str]
+) -> Callable[[str], ImageFile | UnresolvedImage]:
+    """Wrap `resolve` to reject a file that different paths match, such as 1.jpg for red/1.jpg and blue/1.jpg."""
+    database = open_temp_database("CREATE TABLE matches (name, path, PRIMARY KEY (name, path)) WITHOUT ROWID")
+    database.executemany(
+        "INSERT OR IGNORE INTO matches VALUES (?, ?)",
+        (
+            (image.name, fold_case(posixpath.normpath(path)).removesuffix(image.name[image.name.rfind(".") :].lower()))
+            for path in all_paths
+            if isinstance(image := resolve(path), ImageFile)
+        ),
+    )
+
+    def resolve_unless_shared(path: str) -> ImageFile | UnresolvedImage:
+        result = resolve(path)
+        query = "SELECT 1 FROM matches WHERE name = ? LIMIT 1 OFFSET 1"
+        if isinstance(result, ImageFile) and database.execute(query, (result.name,)).fetchone():
+            return UnresolvedImage(redact_uri(path), f"{IMAGE_NOT_FOUND}, and other rows also match {result.name}")
+        return result
+
+    return resolve_unless_shared
 
 
-def _is_url(path: str) -> bool:
-    return path[:8].lower().startswith(("http://", "https://"))
+def _build_result(path: str, images: Sequence[ImageFile]) -> ImageFile | UnresolvedImage:
+    if len(images) == 1:
+        return images[0]
+    if images:
+        reason = f"more than one image matches, such as {' and '.join(sorted(image.name for image in images))}"
+    elif _URL.match(path):
+        reason = "the image is a URL: download it first, for example with img2dataset, or give --images"
+    else:
+        reason = IMAGE_NOT_FOUND
+    return UnresolvedImage(redact_uri(path), reason)
+
+
+def _rewrite_path(pattern: re.Pattern[str], rewrite_match: Callable[[re.Match[str]], str], path: str) -> str:
+    return normalize_path(rewrite_match(match)) if (match := pattern.match(path)) else path
 
 
 def _strip_query(path: str) -> str:
-    return path.partition("?")[0] if _is_url(path) else path
+    return match[0] if (match := _URL.match(path)) else path

@@ -28,7 +28,7 @@ def check_free_space(
 
     A source that cannot count its images without being read is left out of the estimate.
     """
-    counts = [sum(reader.estimate_image_count() for reader in source.readers) for source in sources]
+    counts = [sum(sum((r.count_images_by_split() or {}).values()) for r in source.readers) for source in sources]
     free_bytes = directory.get_free_bytes()
     if sum(counts) * _MAX_BYTES_PER_IMAGE <= free_bytes:
         return
@@ -47,8 +47,7 @@ def check_free_space(
 
 def _estimate_row_bytes(source: Source, resize: ImageResizer, jpeg_quality: int | None) -> float:
     sizes = []
-    heads = (record for reader in source.readers for record in reader.read_head(_SAMPLE_SIZE))
-    records = (record for record in heads if isinstance(record, CaptionedImage))
+    records = (record for record in source.read() if isinstance(record, CaptionedImage))
     for record in itertools.islice(records, _SAMPLE_SIZE):
         with suppress(InvalidImageError):
             image_bytes = len(encode_pixels(resize(record.image)[1], jpeg_quality))

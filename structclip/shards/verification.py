@@ -13,6 +13,7 @@ from structclip.images import InvalidImageError
 from structclip.shards.resizing import ImageResizer
 from structclip.shards.schema import CAPTION, OWN_NEGATIVE, read_shard
 from structclip.sources import CaptionedImage, Source
+from structclip.sources.caption_text import is_file_name
 from structclip.storage import StoragePath, map_concurrently
 
 # An image's name, a digest of its split and captions, and the content id of its resized pixels.
@@ -70,7 +71,10 @@ def _iter_source_keys(sources: Sequence[Source], resize: ImageResizer) -> Iterat
 
 
 def _iter_shard_keys(shard: StoragePath) -> Iterator[_RowKey]:
-    columns = ["name", "split", "id", "texts.list.element.kind", "texts.list.element.text"]
+    columns = ["name", "split", "id", *(f"texts.list.element.{name}" for name in ("kind", "text", "caption"))]
     for row in read_shard(shard, columns).to_pylist():
-        texts = [text["text"] for text in row["texts"] if text["kind"] in (CAPTION, OWN_NEGATIVE)]
-        yield row["name"], compute_fingerprint([row["split"], texts]), row["id"]
+        texts = [text for text in row["texts"] if text["kind"] in (CAPTION, OWN_NEGATIVE)]
+        # Shards of formats 1 and 2 can have a file name as a caption, which the readers reject.
+        rejected = {t["caption"] for t in texts if t["kind"] == CAPTION and is_file_name(t["text"], row["name"])}
+        if strings := [text["text"] for text in texts if text["caption"] not in rejected]:
+            yield row["name"], compute_fingerprint([row["split"], strings]), row["id"]

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import json
 import re
-import warnings
 from contextlib import suppress
 
 from ftfy import fixes
 
+from structclip.images.files import has_image_suffix
+from structclip.warning_filters import ignore_warnings
+
 MAX_CAPTION_CHARACTERS = 2000
 CAPTION_TOO_LONG = f"the caption is longer than {MAX_CAPTION_CHARACTERS} characters"
 CAPTION_EMPTY = "the caption is empty"
+CAPTION_IS_FILE_NAME = "the caption is a file name: choose another column with --caption-column"
 _MAX_CELL_CHARACTERS = 100 * MAX_CAPTION_CHARACTERS
 
 _STRING_LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
@@ -45,10 +48,10 @@ def parse_list_cell(cell: object) -> list[object]:
         text = match[1]
     if _NUMPY_ARRAY.fullmatch(text):
         text = f"[{', '.join(_STRING_LITERAL.findall(text))}]"
+    ignore_warnings("<unknown>")  # ast.literal_eval reports invalid escape sequences under this module name.
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            with warnings.catch_warnings(action="ignore"):
-                items = parse(text)
+            items = parse(text)
             if isinstance(items, list) and all(isinstance(item, str | list | dict | None) for item in items):
                 return items
     return [cell]
@@ -100,6 +103,17 @@ def validate_caption(text: str | None) -> str | None:
     return CAPTION_TOO_LONG if len(text) > MAX_CAPTION_CHARACTERS else None
 
 
+def is_file_name(text: str, image_path: str) -> bool:
+    """Return whether `text` is one word with an image's suffix, or the name or numbered stem of `image_path`."""
+    if " " in text and not has_image_suffix(text):
+        return False
+    text, path = text.casefold(), image_path.casefold()
+    name = path.replace("\\", "/").rpartition("/")[2]
+    if has_image_suffix(text):
+        return " " not in text or text in (path, name)
+    return text in (name, name.rpartition(".")[0]) and bool(re.search(r"\d{3}", text))
+
+
 def normalize_negatives(values: list[object], caption: str) -> tuple[str, ...]:
     """Return the distinct, usable texts in `values` that differ from `caption` by more than case and punctuation."""
     texts = (text for text in map(normalize_caption, values) if text and not validate_caption(text))
@@ -111,8 +125,8 @@ def _extract_html_text(markup: str) -> str:
 
     # A space before each block tag separates paragraphs, while inline tags may occur inside a word.
     spaced_markup = re.sub(rf"(?i)(?=</?(?:{'|'.join(_BLOCK_TAGS)})\b)", " ", markup)
-    with warnings.catch_warnings(action="ignore"):
-        return BeautifulSoup(spaced_markup, "html.parser").get_text()
+    ignore_warnings(rf"bs4|{re.escape(__name__)}")
+    return BeautifulSoup(spaced_markup, "html.parser").get_text()
 
 
 def _keep_alphanumeric(text: str) -> str:

@@ -65,6 +65,7 @@ class ColumnMapping:
             [cells.get(column) for column in self.captions],
             None if self.negatives is None else cells.get(self.negatives),
             None if self.split is None else cells.get(self.split),
+            cells,
         )
         for column in self.flags:
             value = str(cells.get(column))[:40].strip()
@@ -108,16 +109,17 @@ def match_columns(role: str, names: Sequence[str], requested: Columns) -> list[s
 
 
 def map_columns(
-    names: Sequence[str], requested: Columns, origin: object, required_roles: Sequence[str] = ("image", "caption")
+    names: Sequence[str], requested: Columns, origin: object, required_roles: Sequence[str] | None = None
 ) -> ColumnMapping:
     """Assign roles to the columns `names` of the file `origin`, which only messages use.
 
     Raises MissingColumnError if a requested column or one of `required_roles` is absent, and StructclipError if a
-    role is ambiguous.
+    role is ambiguous. The default `required_roles` are those of `requested`.
     """
+    required_roles = requested.required_roles if required_roles is None else required_roles
     columns = {role: _select_columns(role, names, requested, origin, role in required_roles) for role in COLUMN_ALIASES}
     image, negatives, split = (next(iter(columns[role]), None) for role in ("image", "negatives", "split"))
-    if image and len(columns["caption"]) > 1 and not requested.caption:
+    if image and len(columns["caption"]) > 1 and not requested.caption and requested.is_caption_required:
         image_columns = [name for name in names if _strip_number(name) == _strip_number(image)]
         if len(image_columns) > 1:
             raise StructclipError(
@@ -147,6 +149,8 @@ def _select_columns(role: str, names: Sequence[str], requested: Columns, origin:
         is_ambiguous = len({_strip_number(name) for name in matches}) > 1 or len(matches) > len(
             set(map(normalize_column_name, matches))
         )
+    if is_ambiguous and not (required or requested.is_caption_required or requested.get_names(role)):
+        return []
     if is_ambiguous:
         fix = f"choose with --{role}-column" if len(set(matches)) == len(matches) else "rename one"
         raise StructclipError(f"{origin} has more than one {role} column ({format_values(matches)}): {fix}")

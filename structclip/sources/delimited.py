@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import csv
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, tee
-from operator import itemgetter
+from itertools import islice, tee
 from typing import Any
 
 from structclip.images.files import has_image_suffix
@@ -20,7 +18,6 @@ from structclip.sources.tables import NamedCells, Table, build_table
 DELIMITERS = "\t,;|"
 _MAX_HEADER_ROW = 20
 _SAMPLE_ROW_COUNT = 200
-_LINES_PER_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -42,13 +39,6 @@ def parse_delimited(
     return build_table("CSV", _RowParser(lines, header, mapping, row_prefix).parse_rows(), mapping)
 
 
-def iter_delimited_image_cells(lines: Iterable[str], origin: str, requested: Columns) -> Iterator[str]:
-    """Yield the image cell of each row that parse_delimited finds, without the cost of building the row."""
-    header = _find_header(lines, requested, origin, DELIMITERS)
-    parser = _RowParser(lines, header, map_columns(header.names, requested, origin), "")
-    return chain.from_iterable(parser.iter_image_cell_batches())
-
-
 def _find_header(lines: Iterable[str], requested: Columns, origin: str, delimiters: str) -> _Header:
     """Return the first row and delimiter that give the required columns, or else the best candidate for the error."""
     candidates = [
@@ -63,7 +53,11 @@ def _find_header(lines: Iterable[str], requested: Columns, origin: str, delimite
     def rank_header(header: _Header) -> tuple[int, bool, int]:
         role_count = sum(bool(match_columns(role, header.names, requested)) for role in ("image", "caption"))
         has_several_cells = sum(map(bool, header.names)) > 1
-        return role_count if has_several_cells else 0, has_several_cells, -header.line_number
+        return (
+            role_count if has_several_cells or not requested.is_caption_required else 0,
+            has_several_cells,
+            -header.line_number,
+        )
 
     header = max(candidates, key=rank_header)
     role_count, has_several_cells, _ = rank_header(header)
@@ -117,30 +111,6 @@ class _RowParser:
             else:
                 reason = f"the row has {len(cells)} cells and the header {width}: put the caption in quotes"
                 yield RejectedRecord(name, reason, None, "caption")
-
-    def iter_image_cell_batches(self) -> Iterator[list[str]]:
-        """Yield the image cells. A batch in which each line is one well-formed row needs no Python code for a row."""
-        index = self._image_index
-        lines: Iterator[str] = islice(self._lines, self._header.line_number - 1, None)
-        skipped_count = 1  # The header is the first row.
-        while batch := list(islice(lines, _LINES_PER_BATCH)):
-            try:
-                cells = list(map(itemgetter(index), _create_reader(batch, self._delimiter)))
-            except (csv.Error, IndexError):
-                cells = []
-            if len(cells) != len(batch):
-                cells = []
-                lines, lookahead = tee(lines)
-                for number, _, row in _split_rows(chain(batch, lookahead), self._delimiter, self._spans_several_rows):
-                    if number > len(batch):
-                        deque(islice(lines, number - 1 - len(batch)), maxlen=0)
-                        break
-                    cells += (row or [])[index : index + 1]
-                else:
-                    lines = iter(())
-                del lookahead  # It would keep all later lines in memory.
-            yield cells[skipped_count:]
-            skipped_count = 0
 
     def _count_columns(self) -> int:
         """Count the columns up to the last that has a name, or a value of its own in every sampled row."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -12,54 +10,51 @@ from braceexpand import braceexpand
 
 from structclip.errors import StructclipError
 from structclip.sources.directories import DatasetDirectory
-from structclip.sources.file_sets import combine_readers, load_overlapping_tables, open_files
+from structclip.sources.file_sets import NoUsableRowError, combine_readers, open_files
 from structclip.sources.records import Columns
-from structclip.sources.source import ReaderOptions, Source
-from structclip.sources.table_reader import ImageLookup, NoUsableRowError
+from structclip.sources.source import Reader, ReaderOptions, Source
+from structclip.sources.table_store import TableStore
 from structclip.storage import StoragePath
+from structclip.temp_database import explain_database_errors
 
 MAX_PATTERN_FILES = 100_000
 
 
-@contextmanager
-def _pause_garbage_collection() -> Iterator[None]:
-    """Listings are millions of objects without cycles, and scanning them takes a fifth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_pause_garbage_collection()
-def open_source(data: str | StoragePath, images: str | None = None, columns: Columns = Columns()) -> Source:  # noqa: B008
+@explain_database_errors()
+def open_source(
+    data: str | StoragePath,
+    images: str | None = None,
+    columns: Columns = Columns(),  # noqa: B008
+    *,
+    exclude: Sequence[str] = (),
+    encoding: str | None = None,
+) -> Source:
     """Return the dataset at `data`, or raise StructclipError if it is unusable or ambiguous.
 
     Args:
         data: a data file, a dataset directory, or a brace pattern such as `shards/{000..009}.tar`.
         images: the image directory, if the images are not where the format stores them.
         columns: the names of columns that the aliases do not identify.
+        exclude: patterns, in gitignore's syntax, of the files and directories to leave out.
+        encoding: the encoding of text files that are not UTF-8.
     """
-    options = ReaderOptions(StoragePath.from_uri(images) if images else None, columns)
-    if options.images and not options.images.is_dir():
-        raise StructclipError(f"--images {options.images} is not a directory")
+    options = ReaderOptions.from_arguments(images, columns, exclude, encoding)
     # A URI can contain a pattern's braces only in escaped form.
     is_uri = isinstance(data, str) and "://" in data
     location = StoragePath.from_uri(str(data).replace("{", "%7B").replace("}", "%7D") if is_uri else data)
     if location.is_dir():
         return DatasetDirectory(location, options).open_source()
-    files = [location] if location.exists() else _expand_pattern(location)
-    lookup = ImageLookup(options)
-    file_set = open_files(files, lookup)
-    readers = {reader.location: reader for reader in file_set.readers}
-    for file, error in file_set.errors.items():
-        if not (file_set.readers and isinstance(error, NoUsableRowError) and error.reader):
-            raise error
-        readers[file] = error.reader
-    ordered_readers = load_overlapping_tables([readers[file] for file in files], lookup)
-    return Source(file_set.readers[0].format, location, combine_readers(ordered_readers))
+    store, readers = TableStore(options), []
+    results = open_files([location] if location.exists() else _expand_pattern(location), store).values()
+    has_usable_file = any(isinstance(result, Reader) for result in results)
+    for result in results:
+        if isinstance(result, Reader):
+            readers.append(result)
+        elif has_usable_file and isinstance(result, NoUsableRowError) and result.reader:
+            readers.append(result.reader)
+        else:
+            raise result
+    return Source(readers[0].format, location, combine_readers(readers, store))
 
 
 def _expand_pattern(pattern: StoragePath) -> list[StoragePath]:

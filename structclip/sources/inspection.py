@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from structclip.images.decoding import validate_image
+from structclip.images.decoding import decode_image
 from structclip.images.files import InvalidImageError
 from structclip.sources.records import CaptionedImage, Record, RejectedRecord
 from structclip.sources.source import SkippedFilesReader, Source
@@ -48,7 +48,7 @@ class Inspection:
             (self.skips if record.kind == "skipped" else self.rejects).append(record)
             return
         try:
-            validate_image(record.image.read())
+            decode_image(record.image.read(), min_size=1)
         except InvalidImageError as error:
             self.rejects.append(RejectedRecord(record.image.name, str(error), record.split))
         else:
@@ -63,20 +63,13 @@ def inspect_sources(sources: Sequence[Source], max_image_count: int | None = Non
         inspection.description += source.describe()
         inspection.files += map(str, source.list_files())
         image_count = 0
-        data_readers = [reader for reader in source.readers if not isinstance(reader, SkippedFilesReader)]
-        if max_image_count is None:
-            records = source.read()
-        else:
-            records = (record for reader in data_readers for record in reader.read_head(max_image_count))
-            if any(reader.has_partial_head for reader in data_readers):
-                inspection.is_complete = False
-        for record in records:
+        for record in source.read():
             if isinstance(record, CaptionedImage):
                 if image_count == max_image_count:
                     inspection.is_complete = False
+                    if isinstance(source.readers[-1], SkippedFilesReader):
+                        inspection.skips += source.readers[-1].records
                     break
                 image_count += 1
             inspection.add_record(record)
-        if max_image_count is not None and isinstance(source.readers[-1], SkippedFilesReader):
-            inspection.skips += source.readers[-1].records
     return inspection

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import islice, pairwise
 from typing import Any
 
@@ -17,7 +16,7 @@ from structclip.sources.records import Columns, RejectedRecord
 from structclip.sources.rows import Row
 from structclip.sources.splits import infer_file_splits
 from structclip.sources.tables import Table, build_table
-from structclip.sources.text import TextLines, split_lines
+from structclip.sources.text import TextLines, read_text, split_lines
 from structclip.storage import StoragePath
 
 _MAX_NESTING_DEPTH = 3
@@ -25,21 +24,25 @@ _HEAD_BYTES = 2**20
 _KEY_COLUMN = "(key)"
 
 
-def parse_json(text: str, file: StoragePath, requested: Columns) -> Table:
-    """Parse `text`, the contents of `file`: JSON Lines, a list of records, or an object that contains the records."""
+def parse_json(file: StoragePath, requested: Columns, encoding: str | None) -> Table:
+    """Parse `file`: JSON Lines, a list of records, or an object that contains the records."""
+    if _is_json_lines(file):
+        return replace(_parse_json_lines(TextLines.open(file, encoding), file, requested), is_streamed=True)
+    if not (text := read_text(file, encoding)) or text.isspace():
+        raise NoCaptionsError(f"{file} is empty")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         lines = split_lines(text)
         if file.suffix == ".json" and not isinstance(try_parse_json(next(filter(str.strip, lines))), dict):
             raise MalformedFileError(f"{file} is not valid JSON: {error}") from None
-        return parse_json_lines(lines, file, requested)
+        return _parse_json_lines(lines, file, requested)
     if isinstance(document, dict):
         return _parse_object(document, text, file, requested)
     return _parse_list(document if isinstance(document, list) else [document], file.name, file, requested)
 
 
-def parse_json_lines(lines: Iterable[str], file: StoragePath, requested: Columns) -> Table:
+def _parse_json_lines(lines: Iterable[str], file: StoragePath, requested: Columns) -> Table:
     """Parse `lines`, the contents of `file`. They are iterated twice, because any record may add a column."""
 
     def generate_records() -> Iterator[tuple[str, Any]]:
@@ -49,21 +52,13 @@ def parse_json_lines(lines: Iterable[str], file: StoragePath, requested: Columns
     return _parse_records("JSON Lines", generate_records, file, requested)
 
 
-def is_json_lines(file: StoragePath) -> bool:
-    """Return whether the first lines of `file` prove that parse_json would read it as JSON Lines."""
-    lines = filter(str.strip, TextLines(file, max_bytes=_HEAD_BYTES))
+def _is_json_lines(file: StoragePath) -> bool:
+    """Return whether the first lines of `file` prove that it is JSON Lines, which needs no size limit."""
+    with file.open() as stream:
+        lines = filter(str.strip, split_lines(stream.read(_HEAD_BYTES).decode("utf-8-sig", "replace")))
     # In a single JSON document, a comma separates two objects.
     are_objects = [isinstance(try_parse_json(line), dict) for line in islice(lines, 20)]
     return any(map(all, pairwise(are_objects))) and (file.suffix != ".json" or are_objects[0])
-
-
-def iter_json_image_cells(lines: Iterable[str], file: StoragePath, requested: Columns) -> Iterator[object]:
-    """Yield at least the image cells that parse_json_lines finds in `lines`, in one pass."""
-    match_image_columns = lru_cache(maxsize=1024)(lambda keys: match_columns("image", keys, requested))
-    for record in map(try_parse_json, lines):
-        if isinstance(record, dict):
-            for key in match_image_columns(tuple(record)):
-                yield record[key]
 
 
 def try_parse_json(text: str) -> object:
@@ -83,10 +78,11 @@ def _parse_object(document: dict[str, Any], text: str, file: StoragePath, reques
             return parse_coco(images, annotations, file, requested)
         if "sentences" in image_keys and "filename" in image_keys:
             return parse_karpathy(images, file)
-        if "id" in image_keys and "file_name" in image_keys and not match_columns("caption", image_keys, requested):
+        if "id" in image_keys and "file_name" in image_keys and not _has_required_columns(image_keys, requested):
             raise NoCaptionsError(f"{file} lists images without captions")
 
-    if _has_required_columns(list(document), requested):
+    has_records = isinstance(images, list) and _collect_keys(images)
+    if not has_records and _has_required_columns(list(document), requested):
         return _parse_list(_transpose_columns(document, file, requested), file.name, file, requested)
     record_lists = dict(_find_record_lists(document))
     if usable_lists := {
@@ -187,4 +183,4 @@ def _collect_keys(items: Iterable[Any]) -> list[str]:
 
 
 def _has_required_columns(names: Sequence[str], requested: Columns) -> bool:
-    return all(match_columns(role, names, requested) for role in ("image", "caption"))
+    return all(match_columns(role, names, requested) for role in requested.required_roles)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -13,14 +13,14 @@ import pyarrow.parquet as pq
 
 from structclip.credentials import redact_uri
 from structclip.images.files import ImageFile, compute_content_hash
-from structclip.images.lookup import UnresolvedImage, normalize_path
-from structclip.sources.columns import ColumnMapping, map_columns
+from structclip.images.lookup import normalize_path
+from structclip.sources.columns import map_columns
 from structclip.sources.errors import MalformedFileError, NoCaptionsError
 from structclip.sources.records import Record, RejectedRecord
 from structclip.sources.rows import CaptionCollector, Row
-from structclip.sources.source import Reader
-from structclip.sources.table_reader import ImageLookup, open_table, resolve_rows
-from structclip.sources.tables import build_table, find_product_key_column
+from structclip.sources.source import Reader, ReaderOptions
+from structclip.sources.table_store import TableStore
+from structclip.sources.tables import Table, build_table, find_product_key_column
 from structclip.storage import StoragePath
 
 _IMAGE_BATCH_SIZE = 64
@@ -28,17 +28,19 @@ _PATH_BATCH_SIZE = 8192
 _BUFFER_BYTES = 8 << 20
 
 
-def open_parquet(file: StoragePath, lookup: ImageLookup) -> Reader:
-    """Return a streaming reader if `file` contains image bytes, and otherwise read it as a table of paths."""
+def open_parquet(file: StoragePath, options: ReaderOptions) -> Table | Reader:
+    """Return a streaming reader if `file` contains image bytes, and otherwise its table of paths."""
     with _open_file(file) as parquet_file:
-        mapping = map_columns(parquet_file.schema_arrow.names, lookup.options.columns, file)
+        mapping = map_columns(parquet_file.schema_arrow.names, options.columns, file)
         if not parquet_file.metadata.num_rows:
             raise NoCaptionsError(f"{file} has no rows")
         has_bytes, may_have_paths = _inspect_image_column(parquet_file, mapping.image or "")
-        if has_bytes:
-            return ParquetReader(file, lookup.options, "Parquet", mapping, may_have_paths=may_have_paths)
-        items = ((name, cells) for name, cells, _ in _read_cells(parquet_file, file, mapping, _PATH_BATCH_SIZE))
-        return open_table(build_table("Parquet", items, mapping), file, lookup)
+    if has_bytes:
+        return ParquetReader(file, options, "Parquet", mapping, may_have_paths=may_have_paths)
+    # A catalog keeps all of its columns.
+    names = mapping.used_names if options.columns.is_caption_required else mapping.all_names
+    rows = _read_cells(file, mapping.image, [*names, find_product_key_column(mapping)], _PATH_BATCH_SIZE)
+    return build_table("Parquet", ((name, cells) for name, cells, _ in rows), mapping)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,9 +62,7 @@ class ParquetReader(Reader):
             else:
                 other_rows.append(row)
                 content_hashes.append(None)
-        path_records = list(resolve_rows(other_rows, self.location, ImageLookup(self.options), collector.rejects))
-        other_records: list[Record] = [*collector.rejects, *path_records]
-        for record in other_records:
+        for record in chain(collector.rejects, self._open_path_rows(other_rows).read()):
             yield replace(record, split=record.split or self.split)
         for key, (row, data) in zip(content_hashes, self._read_rows(), strict=True):
             if key and isinstance(row, Row):
@@ -73,27 +73,23 @@ class ParquetReader(Reader):
     def iter_fingerprint_inputs(self) -> Iterator[str]:
         info = self.location.get_info()
         yield f"{info.size}:{info.mtime_ns}"
-        for result in self._path_results:
-            yield result.size_and_mtime if isinstance(result, ImageFile) else result.reason
+        yield from self._open_path_rows().iter_fingerprint_inputs() if self.may_have_paths else ()
 
-    def iter_used_paths(self) -> Iterator[str]:
-        yield self.location.path
-        for result in self._path_results:
-            if isinstance(result, ImageFile) and result.location:
-                yield result.location.path
+    def iter_used_paths(self) -> Iterable[str]:
+        return self._open_path_rows().iter_used_paths() if self.may_have_paths else [self.location.path]
 
-    @cached_property
-    def _path_results(self) -> list[ImageFile | UnresolvedImage]:
-        if not self.may_have_paths:
-            return []
-        paths = (normalize_path(row.image) for row, data in self._read_rows() if isinstance(row, Row) and not data)
-        return list(ImageLookup(self.options).resolve_paths(self.location, filter(None, paths)).values())
+    def _open_path_rows(self, rows: Iterable[Row | RejectedRecord] | None = None) -> Reader:
+        """Return the reader of `rows`; by default, of the rows that have no bytes."""
+        rows = (row for row, data in self._read_rows() if not data) if rows is None else rows
+        store = TableStore(self.options)
+        return store.merge_tables([store.add_table(Table("Parquet", rows), self.location)])[0]
 
     def _read_rows(self) -> Iterator[tuple[Row | RejectedRecord, bytes | None]]:
         assert self.mapping is not None
-        with _open_file(self.location) as parquet_file:
-            for name, cells, data in _read_cells(parquet_file, self.location, self.mapping, _IMAGE_BATCH_SIZE):
-                yield self.mapping.build_row(name, cells), data
+        for name, cells, data in _read_cells(
+            self.location, self.mapping.image, self.mapping.used_names, _IMAGE_BATCH_SIZE
+        ):
+            yield self.mapping.build_row(name, cells), data
 
 
 @contextmanager
@@ -106,22 +102,23 @@ def _open_file(file: StoragePath) -> Iterator[pq.ParquetFile]:
 
 
 def _read_cells(
-    parquet_file: pq.ParquetFile, file: StoragePath, mapping: ColumnMapping, batch_size: int
+    file: StoragePath, image_column: str | None, columns: Iterable[str | None], batch_size: int
 ) -> Iterator[tuple[str, dict[str, Any], bytes | None]]:
     """Yield each row's name, its cells with a path or None as the image, and its image bytes if it has them."""
-    columns = list(dict.fromkeys(filter(None, [*mapping.used_names, find_product_key_column(mapping)])))
-    batches = parquet_file.iter_batches(batch_size, columns=columns, use_threads=False)
-    for number, cells in enumerate((cells for batch in batches for cells in batch.to_pylist()), 1):
-        image, data = cells[mapping.image], None
-        if isinstance(image, list) and len(image) == 1:
-            image = image[0]
-        if isinstance(image, dict):
-            data = image.get("bytes")
-            image = image.get("path")
-        elif isinstance(image, bytes):
-            image, data = None, image
-        cells[mapping.image] = image
-        yield f"{file.name} row {number}", cells, data
+    with _open_file(file) as parquet_file:
+        batches = parquet_file.iter_batches(
+            batch_size, columns=list(dict.fromkeys(filter(None, columns))), use_threads=False
+        )
+        for number, cells in enumerate((cells for batch in batches for cells in batch.to_pylist()), 1):
+            image, data = cells[image_column], None
+            if isinstance(image, list) and len(image) == 1:
+                image = image[0]
+            if isinstance(image, dict):
+                image, data = image.get("path"), image.get("bytes")
+            elif isinstance(image, bytes):
+                image, data = None, image
+            cells[image_column] = image
+            yield f"{file.name} row {number}", cells, data
 
 
 def _inspect_image_column(parquet_file: pq.ParquetFile, column: str) -> tuple[bool, bool]:

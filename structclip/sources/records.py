@@ -53,6 +53,11 @@ class Columns:
     caption: str | tuple[str, ...] | None = None
     negatives: str | None = None
     split: str | None = None
+    is_caption_required: bool = True
+
+    @property
+    def required_roles(self) -> tuple[str, ...]:
+        return ("image", "caption") if self.is_caption_required else ("image",)
 
     def get_names(self, role: str) -> tuple[str, ...]:
         """Return the requested names for `role`, which is one of the field names."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from structclip.images.files import has_image_suffix
 from structclip.sources.caption_text import normalize_caption
 from structclip.sources.columns import ColumnMapping, find_flag_columns, map_columns, match_columns
+from structclip.sources.errors import MalformedFileError
 from structclip.sources.json_files import try_parse_json
 from structclip.sources.records import Columns, RejectedRecord
 from structclip.sources.rows import Row
@@ -86,20 +87,31 @@ def describe_conflict(sample: Sample) -> str:
 class SampleParser:
     """Converts the files of a sample to a row. A text file is a column, and so is each key of the JSON file."""
 
-    def __init__(self, requested: Columns, origin: object) -> None:
+    def __init__(self, requested: Columns, origin: object, encoding: str | None) -> None:
         self._requested = requested
+        self._encoding = encoding
         self._origin = origin
         self._mappings: dict[tuple[tuple[str, ...], tuple[str, ...]], ColumnMapping] = {}
 
     def parse_sample(self, name: str, fields: Mapping[str, bytes]) -> tuple[Row | RejectedRecord, ColumnMapping]:
         """Return the row `name` for the file contents in `fields`, and the columns that it uses."""
-        texts = {key: decode_text(data) for key, data in fields.items()}
+        texts, encoding_errors = dict.fromkeys(fields, ""), {}
+        for field_name, data in fields.items():
+            try:
+                texts[field_name] = decode_text(data, self._encoding, f"its .{field_name} file")
+            except MalformedFileError as error:
+                encoding_errors[field_name] = str(error)
         document = try_parse_json(texts.pop("json", "{}"))
         metadata = document if isinstance(document, dict) else {}
+        if not self._requested.caption and has_image_suffix(str(metadata.get("title"))):
+            del metadata["title"]  # Google Photos exports the file's name as its title.
         key = (tuple(texts), tuple(metadata))
         if key not in self._mappings:
             self._mappings[key] = self._map_columns(*key)
         mapping = self._mappings[key]
+        for field_name, reason in encoding_errors.items():
+            if field_name in (mapping.used_names if mapping.captions else ["json"]):
+                return RejectedRecord(name, reason), mapping
         if document is None and not mapping.captions:
             return RejectedRecord(name, "its JSON file is not valid JSON"), mapping
         cells: dict[str, object] = dict(metadata)

@@ -48,7 +48,7 @@ class SidecarReader(Reader):
     """The column options that apply to the sidecar files."""
 
     def read(self) -> Iterator[Record]:
-        parser = SampleParser(self.requested, self.location)
+        parser = SampleParser(self.requested, self.location, self.options.encoding)
         for entry, sidecars, split, reason in self.images:
             image = build_image_file(entry, self.options.images or self.location)
             if reason:
@@ -95,7 +95,7 @@ def open_sidecars(
     text_suffixes = list_text_suffixes(options.columns)
     text_names = [name for name in texts if name.lower().endswith(text_suffixes)]
     samples, _ = group_samples(find_image_stems(list(images), options.columns), text_names)
-    requested, fields, mapping = _select_fields(samples, texts, directory, options.columns)
+    requested, fields, mapping = _select_fields(samples, texts, directory, options)
     if mapping is None:
         return []
 
@@ -137,15 +137,15 @@ def _index_by_name(entries: Sequence[FileEntry], root: StoragePath) -> dict[str,
 
 
 def _select_fields(
-    samples: Sequence[Sample], texts: dict[str, FileEntry], directory: StoragePath, requested: Columns
+    samples: Sequence[Sample], texts: dict[str, FileEntry], directory: StoragePath, options: ReaderOptions
 ) -> tuple[Columns, set[str], ColumnMapping | None]:
     """Return the column options that apply, the fields to read, and the mapping; None if no sample has a caption."""
-    fields = {key for sample in samples for key in sample.field_names}
+    requested, fields = options.columns, {key for sample in samples for key in sample.field_names}
     probes = [sample for sample in samples if "json" in sample.field_names][:_PROBE_SAMPLE_COUNT]
     json_fields = [_read_sidecars({"json": texts[sample.field_names["json"]]}, directory) for sample in probes]
     # The column options apply to every --data, so a caption column that no sidecar has belongs to another source.
     for columns in dict.fromkeys([requested, replace(requested, caption=None)]):
-        parser = SampleParser(columns, directory)
+        parser = SampleParser(columns, directory, options.encoding)
         empty_texts = dict.fromkeys(sorted(fields - {"json"}), b"")
         for json_field in json_fields or [{}]:
             mapping = parser.parse_sample("", {**empty_texts, **json_field})[1]

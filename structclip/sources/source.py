@@ -1,4 +1,4 @@
-"""A dataset as a list of readers, each of which one worker can read alone."""
+"""A dataset as a list of readers, each of which can be read alone."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
+from structclip.errors import StructclipError
 from structclip.sources.columns import COLUMN_ALIASES, ColumnMapping
 from structclip.sources.records import Columns, Record, RejectedRecord
 from structclip.sources.splits import Split
@@ -21,19 +23,40 @@ _MAX_DESCRIBED_FILES = 8
 
 @dataclass(frozen=True)
 class ReaderOptions:
-    """The values of --images and of the column options, and the directories that relative paths depend on."""
+    """The values of the data options, and the directories that relative paths depend on."""
 
     images: StoragePath | None = None
     columns: Columns = field(default_factory=Columns)
+    exclude: tuple[str, ...] = ()
+    encoding: str | None = None
     data_directory: StoragePath | None = None
     """--data, if it is a directory. Image names are relative to it, so train/1.jpg and test/1.jpg stay distinct."""
     working_directory: StoragePath = field(default_factory=lambda: StoragePath.from_uri("."))
     """The driver's working directory, which differs from a worker's."""
 
+    @classmethod
+    def from_arguments(
+        cls, images: str | None, columns: Columns, exclude: Sequence[str], encoding: str | None
+    ) -> ReaderOptions:
+        """Return the options, or raise StructclipError if `images` or `encoding` is invalid."""
+        directory = StoragePath.from_uri(images) if images else None
+        if directory and not directory.is_dir():
+            raise StructclipError(f"--images {directory} is not a directory")
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise StructclipError(
+                f"--encoding {encoding!r} is unknown: give one such as cp1251, gbk or cp932"
+            ) from None
+        return cls(directory, columns, (exclude,) if isinstance(exclude, str) else tuple(exclude), encoding)
+
 
 @dataclass(frozen=True)
 class Reader(ABC):
-    """A picklable part of a dataset."""
+    """A part of a dataset."""
+
+    runs_on_driver: ClassVar[bool] = False
+    """Whether only the process that opened the reader can read it. Any other reader is picklable."""
 
     location: StoragePath
     options: ReaderOptions
@@ -41,6 +64,8 @@ class Reader(ABC):
     mapping: ColumnMapping | None = None
     split: Split | None = None
     """The split that the name or directory of the file declares."""
+    path_rule: str = ""
+    """How the image paths are resolved, if the file has any."""
 
     @abstractmethod
     def read(self) -> Iterator[Record]:
@@ -49,15 +74,6 @@ class Reader(ABC):
     @abstractmethod
     def iter_fingerprint_inputs(self) -> Iterator[str]:
         """Yield strings that change when the records or their images change."""
-
-    def read_head(self, max_image_count: int) -> Iterator[Record]:
-        """Yield records for a caller that stops after `max_image_count` images."""
-        return self.read()
-
-    @property
-    def has_partial_head(self) -> bool:
-        """Whether `read_head` reads only the first rows, so that it can omit records and captions."""
-        return False
 
     def validate(self, exhaustive: bool) -> Reader:
         """Check what opening the file did not, and return the reader with its `mapping`. Raises StructclipError.
@@ -74,16 +90,14 @@ class Reader(ABC):
         """Return the number of images in each split, or None if that requires reading the data."""
         return None
 
-    def estimate_image_count(self) -> int:
-        """Return the approximate number of images, or 0 if that requires reading the data."""
-        return (self.count_images_by_split() or Counter()).total()
-
 
 @dataclass(frozen=True)
 class SkippedFilesReader(Reader):
     """Lists the files of a directory that no other reader uses. They do not affect the fingerprint."""
 
+    runs_on_driver = True
     records: tuple[RejectedRecord, ...] = ()
+    unreadable_types: dict[str, int] = field(default_factory=dict)
 
     def read(self) -> Iterator[Record]:
         return iter(self.records)
@@ -115,6 +129,7 @@ class Source:
             options = reader.options
             column_names = [options.columns.get_names(role) for role in COLUMN_ALIASES]
             digest.update(json.dumps([reader.location.name, reader.split, str(options.images), column_names]).encode())
+            digest.update((options.encoding or "").encode())
             for value in reader.iter_fingerprint_inputs():
                 digest.update(json.dumps(value).encode())
         return digest.hexdigest()
@@ -134,9 +149,13 @@ class Source:
             lines.append(f"  files: {', '.join(names[:_MAX_DESCRIBED_FILES])}{remainder}")
         mappings = dict.fromkeys(reader.mapping for reader in self.readers if reader.mapping)
         lines += [f"  columns: {mapping.describe()}" for mapping in list(mappings)[:_MAX_DESCRIBED_FILES]]
+        path_rules = dict.fromkeys(reader.path_rule for reader in self.readers if reader.path_rule)
+        lines += [f"  image paths: {rule}" for rule in list(path_rules)[:_MAX_DESCRIBED_FILES]]
         lines.append(f"  splits: {self._describe_splits()}")
         if isinstance(last_reader := self.readers[-1], SkippedFilesReader) and last_reader.records:
             lines.append(f"  unused files or directories: {len(last_reader.records):,}")
+            if counts := [f"{count:,} {suffix}" for suffix, count in last_reader.unreadable_types.items()]:
+                lines.append(f"  files of types that cannot be read: {', '.join(counts[:_MAX_DESCRIBED_FILES])}")
         return lines
 
     def _describe_splits(self) -> str:

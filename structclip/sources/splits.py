@@ -53,12 +53,6 @@ def infer_directory_splits(directories: Iterable[str]) -> dict[str, Split]:
     return splits if _separates_training_data(splits.values()) else {}
 
 
-def can_declare_splits(directories: Iterable[str]) -> bool:
-    """Return False only if infer_directory_splits finds no splits in any subset of `directories`."""
-    names = {name for directory in directories for name in directory.split("/")}
-    return _separates_training_data(map(parse_directory_split, names))
-
-
 def infer_file_splits(paths: Sequence[str]) -> list[Split | None]:
     """Return the split of each data file in `paths`, from its directories or else from its name."""
     directory_splits = _parse_outermost_splits({posixpath.dirname(path) for path in paths})

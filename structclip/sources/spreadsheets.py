@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +17,7 @@ from structclip.sources.splits import infer_file_splits
 from structclip.sources.tables import Table
 from structclip.sources.text import MAX_FILE_BYTES, read_file, split_lines
 from structclip.storage import StoragePath
+from structclip.warning_filters import ignore_warnings
 
 
 def parse_workbook(file: StoragePath, requested: Columns) -> Table:
@@ -61,11 +61,11 @@ def _read_sheets(file: StoragePath) -> dict[str, str | None]:
     try:
         if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES // 10**9} GB when uncompressed")
-        with warnings.catch_warnings(action="ignore"):
-            for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some writers store a wrong range, which would drop rows.
-                rows = [_format_row(row) for row in sheet.iter_rows(values_only=True)]
-                sheets[sheet.title] = _format_csv(rows) if sheet.sheet_state == "visible" else None
+        ignore_warnings("openpyxl")
+        for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # Some writers store a wrong range, which would drop rows.
+            rows = [_format_row(row) for row in sheet.iter_rows(values_only=True)]
+            sheets[sheet.title] = _format_csv(rows) if sheet.sheet_state == "visible" else None
     except Exception as error:  # openpyxl raises many exception types on corrupt files.
         raise MalformedFileError(f"cannot read {file} as an xlsx workbook: {error}") from None
     if not sheets:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 
@@ -30,6 +30,8 @@ class Table:
     rows: Iterable[Row | RejectedRecord]
     mapping: ColumnMapping | None = None
     auxiliary_files: Sequence[StoragePath] = ()
+    is_streamed: bool = False
+    """Whether the file is parsed line by line."""
 
 
 def build_table(format_name: str, items: Iterable[NamedCells | RejectedRecord], mapping: ColumnMapping) -> Table:
@@ -42,7 +44,7 @@ def build_table(format_name: str, items: Iterable[NamedCells | RejectedRecord], 
 
 def find_product_key_column(mapping: ColumnMapping) -> str | None:
     """Return the column that identifies a product if `mapping` takes its captions from product-level text."""
-    for key in map(normalize_column_name, mapping.captions):
+    for key in map(normalize_column_name, mapping.captions or [""]):
         if "image" in key or not any(word in key for word in _PRODUCT_TEXT_WORDS):
             return None
     names = {normalize_column_name(name): name for name in mapping.all_names if name != mapping.image}
@@ -83,8 +85,8 @@ def _inherit_product_text(rows: dict[int, Row | RejectedRecord]) -> dict[int, Ro
         path = normalize_path(row.image)
         if path and path not in seen_paths:
             seen_paths.add(path)
-            split = row.split_name or first_row.split
-            results[index] = Row(row.name, path, first_row.captions, row.negatives or first_row.negatives, split)
+            split, negatives = row.split_name or first_row.split, row.negatives or first_row.negatives
+            results[index] = replace(row, image=path, captions=first_row.captions, negatives=negatives, split=split)
         elif has_image or row is not first_row:
             results[index] = RejectedRecord(row.name, "the row adds no image to its product", None, "skipped")
     return results

@@ -3,67 +3,62 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from structclip.images.files import has_image_suffix
-from structclip.images.listing import MAX_DEPTH, DirectoryCache, get_relative_name
+from structclip.images.listing import FileEntry, SkippedEntry, get_relative_name
 from structclip.sources.formats import DATA_SUFFIXES, NON_CAPTION_FILE
-from structclip.sources.records import Record, RejectedRecord
+from structclip.sources.records import RejectedRecord
 from structclip.sources.samples import TEXT_SUFFIXES
 from structclip.sources.source import OUTPUT_MARKERS, Reader, SkippedFilesReader
+from structclip.sources.table_store import TableStore
 from structclip.storage import StoragePath
+from structclip.temp_database import open_temp_database
 
 _MAX_LISTED_FILES_PER_DIRECTORY = 1000
+_NOT_DATA = "not a data file"
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeferredSkippedFilesReader(SkippedFilesReader):
-    """Finds the unused files when it is read, because the files that a streamed table uses are unknown until then."""
-
-    readers: tuple[Reader, ...]
-    reasons: Mapping[str, str] = field(repr=False)
-
-    def read(self) -> Iterator[Record]:
-        return iter_unused_files(self.location, DirectoryCache(), self.readers, self.reasons)
-
-    def read_head(self, max_image_count: int) -> Iterator[Record]:
-        return iter(())
-
-
-def is_output_directory(directory: StoragePath, cache: DirectoryCache) -> bool:
-    """Return whether structclip wrote `directory`."""
-    return any(name in cache.list_directory(directory).files for name in OUTPUT_MARKERS)
-
-
-def iter_unused_files(
-    root: StoragePath, cache: DirectoryCache, readers: Sequence[Reader], reasons: Mapping[str, str]
-) -> Iterator[RejectedRecord]:
-    """Yield a skipped record for each file below `root` that `readers` do not use. `reasons` are by path."""
-    used_paths = {path for reader in readers for path in reader.iter_used_paths()}
-
-    def generate_records(directory: StoragePath, max_depth: int) -> Iterator[RejectedRecord]:
-        listing = cache.list_directory(directory)
-        unused_paths = [entry.path for entry in listing.files.values() if entry.path not in used_paths]
-        skipped = dict(listing.ignored)
-        if len(listing.files) == len(unused_paths) > _MAX_LISTED_FILES_PER_DIRECTORY:
-            skipped[f"{directory.path}/"] = f"none of its {len(unused_paths):,} files is part of the dataset"
-        else:
-            skipped.update((path, reasons.get(path) or _explain_unused_file(path)) for path in unused_paths)
-        for subdirectory in listing.directories.values():
-            if max_depth == 0:
-                skipped[f"{subdirectory.path}/"] = f"more than {MAX_DEPTH} levels deep"
-            elif is_output_directory(subdirectory, cache):
-                skipped[f"{subdirectory.path}/"] = "an output directory of structclip"
+def open_unused_files(
+    root: StoragePath, store: TableStore, readers: Sequence[Reader], reasons: Mapping[str, str]
+) -> SkippedFilesReader:
+    """Return the skipped records of the files below `root` that `readers` do not use. `reasons` are by path."""
+    database = open_temp_database("CREATE TABLE used_paths (path)")
+    database.executemany("INSERT INTO used_paths VALUES (?)", ((p,) for r in readers for p in r.iter_used_paths()))
+    database.execute("CREATE INDEX used_paths_by_path ON used_paths (path)")
+    skipped: list[SkippedEntry] = []
+    unreadable_types: Counter[str] = Counter()
+    entries = store.file_index.walk_files(root, OUTPUT_MARKERS)
+    for directory, siblings in groupby(entries, lambda entry: entry.path.rpartition("/")[0]):
+        unused_files, has_used_file = [], False
+        for entry in siblings:
+            if database.execute("SELECT 1 FROM used_paths WHERE path = ?", (entry.path,)).fetchone():
+                has_used_file = True
+            elif isinstance(entry, FileEntry):
+                unused_files.append(SkippedEntry(entry.path, reasons.get(entry.path) or _explain_unused(entry.path)))
             else:
-                yield from generate_records(subdirectory, max_depth - 1)
-        for path, reason in skipped.items():
-            yield RejectedRecord(get_relative_name(path, root) or "./", reason, None, "skipped")
+                skipped.append(entry)
+        unreadable_types.update(get_file_type(entry.path) for entry in unused_files if entry.reason == _NOT_DATA)
+        if not has_used_file and len(unused_files) > _MAX_LISTED_FILES_PER_DIRECTORY:
+            reason = f"none of its {len(unused_files):,} files is part of the dataset"
+            unused_files = [SkippedEntry(f"{directory}/", reason)]
+        skipped += unused_files
+    records = (
+        RejectedRecord(get_relative_name(e.path, root) or "./", e.reason, None, "skipped") for e in sorted(skipped)
+    )
+    return SkippedFilesReader(
+        root, store.options, records=tuple(records), unreadable_types=dict(unreadable_types.most_common())
+    )
 
-    return generate_records(root, MAX_DEPTH)
+
+def get_file_type(path: str) -> str:
+    """Return the suffix of `path` in lower case, by which unreadable files are counted."""
+    return posixpath.splitext(path)[1].lower() or "without a suffix"
 
 
-def _explain_unused_file(path: str) -> str:
+def _explain_unused(path: str) -> str:
     name = posixpath.basename(path).lower()
     if has_image_suffix(name):
         return "no usable caption refers to the image"
@@ -71,4 +66,4 @@ def _explain_unused_file(path: str) -> str:
         return "not the selected caption file of any image"
     if name.endswith(DATA_SUFFIXES) and not NON_CAPTION_FILE.search(name):
         return "not part of the dataset that was read; give it as another --data if it contains captions"
-    return "not a data file"
+    return _NOT_DATA

@@ -11,14 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from structclip.errors import StructclipError
-from structclip.images.files import (
-    IMAGE_TOO_LARGE,
-    MAX_IMAGE_BYTES,
-    ImageFile,
-    compute_content_hash,
-    has_image_suffix,
-    is_hidden,
-)
+from structclip.images.exclusion import is_hidden, is_system_directory
+from structclip.images.files import IMAGE_TOO_LARGE, MAX_IMAGE_BYTES, ImageFile, compute_content_hash, has_image_suffix
 from structclip.sources.caption_text import CAPTION_TOO_LONG
 from structclip.sources.columns import COLUMN_ALIASES, ColumnMapping, map_columns, match_columns
 from structclip.sources.errors import MalformedFileError, NoCaptionsError
@@ -110,7 +104,7 @@ class TarReader(Reader):
             member = _Member(index, posixpath.normpath(info.name).encode(errors="replace").decode())
             is_image = has_image_suffix(member.name) or member.name.lower().endswith(image_suffix)
             name = f"{self.location.name}/{member.name}"
-            if any(is_hidden(part) and part != ".." for part in member.name.split("/")):
+            if any((is_hidden(part) and part != "..") or is_system_directory(part) for part in member.name.split("/")):
                 scan.collector.rejects.append(RejectedRecord(name, "hidden", None, "skipped"))
                 continue
             if not info.isfile():
@@ -126,7 +120,7 @@ class TarReader(Reader):
         image_stems = self._find_image_stems([member.name for member in members])
         scan.image_count = len(image_stems)
         directory_splits = {} if self.split else infer_directory_splits(map(posixpath.dirname, image_stems))
-        parser = SampleParser(requested, self.location)
+        parser = SampleParser(requested, self.location, self.options.encoding)
         for number, group in enumerate(_separate_repeated_keys(members), 1):
             prefix = f"{self.location.name}{f'#{number}' if number > 1 else ''}/"
             _SampleBuilder(scan, group, prefix, parser, requested).add_samples(image_stems, directory_splits)

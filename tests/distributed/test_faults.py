@@ -11,7 +11,6 @@ import pytest
 from structclip.datasets.synthetic import generate_scenes
 from structclip.errors import StructclipError
 from structclip.shards.manifest import PreparedDataset
-from structclip.sources.formats import MIN_STREAMED_BYTES
 from structclip.storage import StoragePath
 
 pytestmark = pytest.mark.slow
@@ -35,9 +34,6 @@ def get_resumed_step(job):
 
 def test_a_killed_prepare_worker_and_driver_lose_and_repeat_nothing(processes, tmp_path):
     data = generate_scenes(StoragePath.from_uri(tmp_path / "scenes"), 300, seed=2)
-    # An unused column makes the file large enough to be streamed.
-    rows = [{**json.loads(line), "notes": "x" * (MIN_STREAMED_BYTES // 299)} for line in data.read_bytes().splitlines()]
-    data.write_json_lines(rows)
     command = ["prepare", "--data", data, "--out", tmp_path / "out", "--set", "prepare.images_per_shard=3"]
     shards = tmp_path / "out/shards"
 

@@ -2,10 +2,15 @@ import errno
 import io
 import pickle
 import struct
+import subprocess
+import sys
+import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,8 +18,9 @@ from PIL import Image, ImageCms, ImageOps
 from pyarrow import fs
 
 from structclip.images import ImageFile, InvalidImageError, decode_image, list_images, normalize_to_srgb
-from structclip.images.decoding import validate_image
 from structclip.storage import StoragePath
+
+pillow_heif.register_heif_opener()
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
@@ -111,7 +117,7 @@ def test_the_callers_image_is_not_modified(make_image):
     ],
 )
 def test_invalid_images_are_rejected_with_a_reason(data, reason):
-    for check in (decode_image, validate_image):
+    for check in (decode_image, lambda data: decode_image(data, min_size=1)):
         with pytest.raises(InvalidImageError, match=reason):
             check(data)
 
@@ -119,7 +125,7 @@ def test_invalid_images_are_rejected_with_a_reason(data, reason):
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"])
 def test_a_truncated_image_is_invalid(file_format, make_image, encode_image):
     data = encode_image(make_image(0, (200, 200)), file_format)
-    for check in (decode_image, validate_image):
+    for check in (decode_image, lambda data: decode_image(data, min_size=1)):
         with pytest.raises(InvalidImageError):
             check(data[: len(data) * 3 // 4])
 
@@ -176,3 +182,42 @@ def test_a_rotated_heic_file_is_listed_and_decoded_upright(make_image, encode_im
 )
 def test_a_large_jpeg_is_decoded_at_one_and_a_half_times_min_size(min_size, expected, make_image, encode_image):
     assert decode_image(encode_image(make_image(0).resize((800, 480))), min_size).size == expected
+
+
+def test_a_200_megapixel_jpeg_is_decoded_at_a_reduced_scale(encode_image):
+    data = encode_image(Image.new("L", (16320, 12240), 90))
+    assert decode_image(data, 224).size == (2040, 1530)
+    image = decode_image(data)
+    assert (image.size, image.getpixel((5000, 5000))) == ((8160, 6120), (90, 90, 90))
+
+
+def test_decoding_in_threads_leaves_other_warnings_on(make_jpeg):
+    data = make_jpeg(0)
+    decode_image(data)
+    expected = list(warnings.filters)
+    with ThreadPoolExecutor(8) as executor:
+        list(executor.map(decode_image, [data] * 500))
+    assert warnings.filters == expected
+
+
+def test_pillow_heif_is_needed_only_for_heic_files(make_image, encode_image, write_file):
+    files = [write_file(name, encode_image(make_image(0), name)) for name in ("JPEG", "HEIF")]
+    script = """
+import sys
+from structclip.images import InvalidImageError, decode_image
+jpeg, heic = (open(path, "rb").read() for path in sys.argv[1:])
+print(decode_image(jpeg).size, "pillow_heif" in sys.modules)
+sys.modules["pillow_heif"] = None
+try:
+    decode_image(heic)
+except InvalidImageError as error:
+    print(error)
+del sys.modules["pillow_heif"]
+print(decode_image(heic).size)
+"""
+    result = subprocess.run([sys.executable, "-c", script, *files], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines() == [
+        "(48, 32) False",
+        "a HEIC image needs the package pillow-heif: pip install pillow-heif",
+        "(48, 32)",
+    ]

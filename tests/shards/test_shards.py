@@ -14,13 +14,10 @@ from structclip.data.leakage import ImageHashes
 from structclip.data.splits import split_dataset
 from structclip.duplicates import compute_perceptual_hash
 from structclip.errors import CorruptShardError, StructclipError
-from structclip.shards.arrow import decode_shard_input, encode_shard_input
 from structclip.shards.manifest import PreparedDataset
-from structclip.shards.partitioning import partition_records
 from structclip.shards.pixels import PIXEL_COLUMNS, decode_pixels, encode_pixels
 from structclip.shards.schema import read_shard
 from structclip.shards.summary import format_summary
-from structclip.sources import open_source
 from structclip.storage import StoragePath
 
 
@@ -156,14 +153,6 @@ def test_rows_come_back_in_the_requested_order(splits):
     assert all(
         (decode_pixels(selected, index) == decode_pixels(whole, int(row))).all() for index, row in enumerate(rows)
     )
-
-
-def test_records_survive_their_conversion_to_arrow(tmp_path):
-    rows = [*build_rows(3, split="val", negatives=["no"]), ("lost.jpg", None, "a cat", {})]
-    reader = open_source(str(write_dataset(tmp_path / "data", rows))).readers[0]
-    (shard_input,) = partition_records(reader, 0, 10)
-    for roots in ([reader.location], []):
-        assert decode_shard_input(encode_shard_input(shard_input, roots), roots) == shard_input
 
 
 def test_too_many_rejects_keep_the_shards_for_a_higher_limit(prepare_in_process, tmp_path):

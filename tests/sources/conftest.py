@@ -104,8 +104,9 @@ def write_workbook(write_file):
 
 @pytest.fixture(scope="session")
 def read_source():
-    def read_records(data, images=None, **columns):
-        records = list(open_source(str(data), images and str(images), Columns(**columns)).read())
+    def read_records(data, images=None, exclude=(), encoding=None, **columns):
+        source = open_source(str(data), images and str(images), Columns(**columns), exclude=exclude, encoding=encoding)
+        records = list(source.read())
         usable = [record for record in records if isinstance(record, CaptionedImage)]
         unused = [record for record in records if isinstance(record, RejectedRecord)]
         assert len({record.image.name for record in usable}) == len(usable)

@@ -119,10 +119,6 @@ def write_table(write_file, write_parquet, write_workbook):
 )
 def test_tables(name, seed, write_table, write_file, tmp_path):
     items = generate_items(seed, 3, has_flags=name not in ("t.token", "karpathy.json", "keyed.json"))
-    # Most of the paths exist, so that a missing file is not searched for in other directories.
-    items += [
-        Item(path, f"{path}: x") for directory in ("x", "y/x") for path in (f"{directory}/p{n}.jpg" for n in range(6))
-    ]
     extra_files = ["README.md", "x/unlisted.jpg", "y/log.txt", ".hidden"]
     for path in {*(item.path for item in items if item.has_image), *extra_files}:
         write_file(path, path)

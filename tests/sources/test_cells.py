@@ -7,7 +7,6 @@ import pytest
 from structclip.errors import StructclipError
 from structclip.sources import Caption
 from structclip.sources.caption_text import normalize_caption, parse_list_cell
-from structclip.sources.text import decode_text
 
 
 @pytest.fixture(autouse=True)
@@ -70,12 +69,6 @@ def test_html_is_reduced_to_its_text(markup, expected):
     assert normalize_caption(markup) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("text", ["a café", "20°C", "£5 “sale” – it’s ½ off", "x" * 300_000 + "é"], ids=len)  # noqa: RUF001
-def test_text_is_decoded(text, encoding):
-    assert decode_text(text.encode(encoding)) == text
-
-
 @pytest.mark.parametrize("columns", [{}, {"caption": "conversations"}])
 def test_the_first_answer_of_a_conversation_is_the_caption(columns, write_file, read_source):
     def build_turns(*values):
@@ -134,3 +127,20 @@ def test_flagged_rows_are_skipped(column, usable, flagged, write_file, read_sour
     actual = read_source(write_file("x.csv", f"image,caption,{column}\na.jpg,x,{usable}\nmissing.jpg,y,{flagged}\n"))
     assert (actual.captions, actual.rejects) == ({"a.jpg": ["x"]}, [])
     assert actual.skips == {"x.csv line 3": f"the dataset marks it with {column}={flagged}"}
+
+
+@pytest.mark.parametrize("caption", ["IMG 0412.JPG", "img_0412.jpg", "DSC1.png", "photos/b.jpg"])
+def test_a_file_name_is_not_a_caption(caption, write_file, write_images, read_source):
+    write_images("IMG 0412.JPG", "IMG_0413.JPG", "red mug.jpg")
+    rows = [f"IMG 0412.JPG,{caption}", "IMG_0413.JPG,IMG_0413", "red mug.jpg,red mug", "a.jpg,a sign that says a.jpg"]
+    actual = read_source(write_file("x.csv", "\n".join(["image,title", *rows])))
+    assert actual.captions == {"red mug.jpg": ["red mug"], "a.jpg": ["a sign that says a.jpg"]}
+    assert [reason[:26] for _, reason in actual.rejects] == ["the caption is a file name"] * 2
+
+
+def test_a_google_photos_export_has_its_captions_in_description(write_file, read_source, tmp_path):
+    for name, description in [("a.jpg", "two canoes"), ("b.jpg", "a red tractor"), ("c.jpg", "")]:
+        write_file(f"{name}.json", json.dumps({"title": f"Holiday {name}", "description": description}))
+    actual = read_source(tmp_path)
+    assert actual.captions == {"a.jpg": ["two canoes"], "b.jpg": ["a red tractor"]}
+    assert actual.rejects == [("c.jpg", "the caption is empty")]

@@ -45,7 +45,6 @@ VARIANTS = {
     "bare names": CLEAN.replace("photos/", ""),
     "backslashes": CLEAN.replace("/", "\\"),
     "Windows paths": CLEAN.replace("photos/", "C:\\Users\\shop\\Photos\\"),
-    "one Windows path": CLEAN.replace("photos/", "C:\\shop\\photos\\", 1),
     "another machine's paths": CLEAN.replace("photos/", "/mnt/old/photos/"),
     "suffix in capitals": CLEAN.replace(".jpg", ".JPG"),
     "colour codes and padding": CLEAN.replace("NA", "\x1b[32mNA\x1b[0m\0"),

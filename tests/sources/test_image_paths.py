@@ -6,6 +6,7 @@ from pyarrow import fs
 
 from structclip.errors import StructclipError
 from structclip.images import ImagePathResolver
+from structclip.sources import open_source
 from structclip.storage import StoragePath
 
 
@@ -21,8 +22,8 @@ def test_paths_start_at_the_caption_file_before_the_working_directory(
 ):
     beside, _, working = write_images("data/img/a.jpg", "img/a.jpg", "other/b.jpg")
     monkeypatch.chdir(tmp_path)
-    records = read_source(write_table("img/a.jpg", "other/b.jpg")).records
-    assert [record.image.location.path for record in records] == [str(beside), str(working)]
+    for path, expected in [("img/a.jpg", beside), ("other/b.jpg", working)]:
+        assert read_source(write_table(path)).records[0].image.location.path == str(expected)
 
 
 def test_absolute_paths_and_the_images_option(write_images, write_table, read_source, tmp_path):
@@ -67,6 +68,55 @@ def test_a_caption_is_never_given_to_another_image_of_the_same_name(
     assert [name for name, _ in actual.rejects] == rows
 
 
+@pytest.mark.parametrize("present_count", [1, 3, 9])
+@pytest.mark.parametrize("archive", ["archive/2019/photos", "old/photos", "archive", "."])
+def test_a_missing_file_is_not_replaced_by_one_of_the_same_name(
+    archive, present_count, write_file, write_table, read_source
+):
+    paths = [f"photos/{number:03d}.jpg" for number in range(10)]
+    for index, path in enumerate(paths):
+        write_file(f"data/{path if index < present_count else path.replace('photos', archive)}", "x")
+    actual = read_source(write_table(*paths))
+    assert list(actual.captions) == paths[:present_count]
+    assert actual.rejects == [(path, "image not found") for path in paths[present_count:]]
+
+
+@pytest.mark.parametrize("template", ["{}.jpg", "{}", "C:/shop/photos/{}.jpg", "/mnt/old/photos/{}.jpg"])
+@pytest.mark.parametrize("archive", ["archive/2019/photos", "archive"])
+def test_one_rule_applies_to_the_whole_table(archive, template, write_file, write_table, read_source):
+    for number in range(10):
+        write_file(f"data/{archive if number == 8 else 'photos'}/p{number}.jpg", "x")
+    actual = read_source(write_table(*(template.format(f"p{number}") for number in range(10))))
+    assert list(actual.captions) == [f"photos/p{number}.jpg" for number in range(10) if number != 8]
+    assert [(name, reason[:15]) for name, reason in actual.rejects] == [(template.format("p8"), "image not found")]
+
+
+def test_a_few_files_of_the_same_names_are_no_rule(write_file, write_table, read_source):
+    write_file("data/archive/photos/0.jpg", "x")
+    with pytest.raises(StructclipError, match="image not found"):
+        read_source(write_table("photos/0.jpg", "photos/1.jpg", "photos/2.jpg"))
+
+
+@pytest.mark.parametrize(
+    ("counts", "template", "expected"),
+    [
+        ({"photos": 3}, "photos/{}.jpg", "{}"),
+        ({"photos": 3}, "{}.jpg", "{}/photos/"),
+        ({"photos": 3}, "C:/shop/photos/{}.jpg", "{}/, without their C:/shop/"),
+        ({"images/cats": 3, "images/dogs": 2}, "{}", "{}/images/*/"),
+        ({"cats": 90, "dogs": 10}, "{}", "{}/*/"),
+        ({"train": 8, "val": 1}, "{}", "{}/*/"),
+    ],
+)
+def test_the_rule_is_described(counts, template, expected, write_file, write_table, tmp_path):
+    directories = [directory for directory, count in counts.items() for _ in range(count)]
+    for number, directory in enumerate(directories):
+        write_file(f"data/{directory}/p{number}.jpg", "x")
+    source = open_source(str(write_table(*(template.format(f"p{number}") for number in range(len(directories))))))
+    assert f"  image paths: relative to {expected.format(tmp_path / 'data')}" in source.describe()
+    assert source.readers[0].count_images_by_split().total() == len(directories)
+
+
 def test_an_ambiguous_path_names_both_images(write_images, write_table, read_source):
     write_images("data/large/a.jpg", "data/small/a.jpg")
     with pytest.raises(StructclipError, match=r"such as large/a\.jpg and small/a\.jpg"):
@@ -78,7 +128,7 @@ def test_invalid_paths_and_special_files_reject_only_their_rows(write_images, wr
     (tmp_path / "data/loop").symlink_to(tmp_path / "data")
     (tmp_path / "data/img/dangling.jpg").symlink_to("nowhere")
     actual = read_source(
-        write_table("a.jpg", "img/a.jpg/b.jpg", "x" * 300 + "/b.jpg", "img", "img/dangling.jpg", "ftp://x/y.jpg")
+        write_table("img/a.jpg", "img/a.jpg/b.jpg", "x" * 300 + "/b.jpg", "img", "img/dangling.jpg", "ftp://x/y.jpg")
     )
     assert list(actual.captions) == ["img/a.jpg"]
     assert [reason for _, reason in actual.rejects] == ["image not found"] * 5

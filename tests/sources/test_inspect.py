@@ -37,12 +37,13 @@ def test_limit(limit, image_count, is_complete, run_inspect):
     assert (actual["images"], actual["complete"], actual["skipped"]) == (image_count, is_complete, 1)
 
 
-def test_text_output(run_inspect, write_file):
+def test_text_output(run_inspect, write_file, tmp_path):
     write_file("notes\x1b[2J.md", "")
     lines = run_inspect().splitlines()
-    assert lines[1:4] == [
+    assert lines[1:5] == [
         "  files: x.csv",
         "  columns: image 'image'; caption 'short', 'long'; unused 'notes'",
+        f"  image paths: relative to {tmp_path}",
         "  splits: train 3, test 1 (images)",
     ]
     assert {"  test/missing.jpg: image not found", "  notes [2J.md: not a data file"} <= set(lines)

@@ -51,7 +51,6 @@ def test_karpathy(write_file, write_images, read_source):
         {"filepath": "val2014", "filename": f"{name}.jpg", "split": name, "sentences": [{"raw": "x"}, {"raw": name}]}
         for name in splits
     ]
-    del images[0]["filepath"]
     file = write_file("dataset_coco.json", json.dumps({"images": images}))
     assert open_source(str(file)).format == "Karpathy"
     assert read_source(file).splits == {f"val2014/{name}.jpg": split for name, split in splits.items()}

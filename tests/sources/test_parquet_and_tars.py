@@ -174,5 +174,5 @@ def test_tars_beside_a_usable_table_are_ambiguous(write_tar, write_file, write_i
     write_tar("images.tar", {"a.jpg": "image"})
     assert list(read_source(tmp_path).skips) == ["images.tar"]
     write_tar("images.tar", {"a.jpg": "image", "a.txt": "y"})
-    with pytest.raises(StructclipError, match=r"x\.csv, images\.tar"):
+    with pytest.raises(StructclipError, match=r"images\.tar, x\.csv"):
         read_source(tmp_path)

@@ -13,7 +13,7 @@ from structclip.evaluation.readers.options import BenchmarkOptions
 from structclip.evaluation.readers.prompts import DEFAULT_TEMPLATE
 from structclip.evaluation.tasks.classification import ClassificationTask
 from structclip.images import list_images
-from structclip.images.files import is_hidden
+from structclip.images.exclusion import is_hidden, is_system_directory
 from structclip.sources.splits import SPLIT_NAMES
 
 
@@ -25,7 +25,8 @@ def read_classification(options: BenchmarkOptions) -> Benchmark:
     if not all("{}" in template for template in templates):
         raise StructclipError("each --template must contain {}, which is replaced by the class name")
     root = options.resolve_data_path()
-    directories = [path for path in root.list_directories() if not is_hidden(path.name)] if root.is_dir() else []
+    directories = root.list_directories() if root.is_dir() else []
+    directories = [path for path in directories if not is_hidden(path.name) and not is_system_directory(path.path)]
     if directories and all(directory.name.lower() in SPLIT_NAMES for directory in directories):
         raise StructclipError(f"{root} contains splits, not classes: give one, such as {directories[-1]}, as --data")
     images_by_class = {directory.name: list_images(directory) for directory in directories}
