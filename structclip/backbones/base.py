@@ -8,12 +8,12 @@ import json
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from structclip.backbones.blocks import BlockRunner
+from structclip.backbones.devices import to_device
 from structclip.backbones.inputs import Tokenizer, build_resize_transform
 from structclip.backbones.spec import BackboneSpec
 
@@ -91,10 +91,10 @@ class Backbone:
 
     def normalize_pixels(self, pixels: Tensor) -> Tensor:
         """Return uint8 `pixels` [images, height, width, 3] as float32, standardized by channel."""
-        mean, std = _get_row_statistics(
-            tuple(self.spec.preprocess["mean"]), tuple(self.spec.preprocess["std"]), pixels.shape[2], pixels.device
+        mean, std = (
+            to_device(np.array(self.spec.preprocess[key], np.float32), pixels.device) for key in ("mean", "std")
         )
-        return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape)
+        return (pixels - 255 * mean).div_(255 * std)
 
     def compute_image_fingerprint(self) -> str:
         """Return a digest of the preprocessing and the image tower: all that determines an image's features."""
@@ -108,11 +108,3 @@ class Backbone:
     @functools.cached_property
     def _resize(self) -> Any:
         return build_resize_transform(self.spec)
-
-
-@functools.cache
-def _get_row_statistics(
-    mean: tuple[float, ...], std: tuple[float, ...], width: int, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Repeated over a whole row of pixels, because broadcasting over a last axis of 3 doesn't vectorize."""
-    return (255 * torch.tensor(mean)).repeat(width).to(device), (255 * torch.tensor(std)).repeat(width).to(device)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from open_clip.transformer import QuickGELU, ResidualAttentionBlock
+from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -17,12 +17,6 @@ from structclip.backbones.sparse_backward import SparseBackwardLinear
 
 QUICK_GELU_SCALE = 1.702
 _MAX_COMPILED_SHAPES = 64
-# torch's default library leaves AMD's AVX-512 unused, and takes twice as long there. Elsewhere it is the faster one.
-_PREFERS_ONEDNN = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-)
 
 
 def has_standard_blocks(transformer: Any) -> bool:
@@ -72,33 +66,15 @@ def _run_block(block: Any, x: Tensor, mask: Tensor | None, output_indices: Tenso
     query, key, value = (
         part.transpose(1, 2) for part in projected.unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
     )
-    attended = _attend(query, key, value, mask).transpose(1, 2).flatten(2)
+    attended = F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
     if output_indices is not None:
         x, attended = (
             x.flatten(0, 1).index_select(0, output_indices),
             attended.flatten(0, 1).index_select(0, output_indices),
         )
     x = x + block.ls_1(run_layer(attention.out_proj, attended))
-    return x + block.ls_2(_run_mlp(block.mlp, block.ln_2(x)))
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-    if not (query.is_cpu and query.dtype == torch.bfloat16):
-        return F.scaled_dot_product_attention(query, key, value, mask)
-    # On rows this short, torch's fused bf16 kernel for CPUs takes several times as long as plain products.
-    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
-    if mask is not None:
-        scores = scores + torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
-    return scores.softmax(-1) @ value
-
-
-def _run_mlp(mlp: Any, x: Tensor) -> Tensor:
-    fc1, fc2 = mlp.c_fc, mlp.c_proj
-    if not (isinstance(mlp.gelu, QuickGELU) and isinstance(fc1, nn.Linear)):
-        return run_layer(fc2, mlp.gelu(run_layer(fc1, x)))
-    # x * sigmoid(a * x) is silu(a * x) / a: one pass over the wide activations instead of three.
-    hidden = F.silu(linear(x * QUICK_GELU_SCALE, fc1.weight, fc1.bias * QUICK_GELU_SCALE))
-    return linear(hidden, fc2.weight, fc2.bias * QUICK_GELU_SCALE) / QUICK_GELU_SCALE
+    hidden = block.mlp.gelu(run_layer(block.mlp.c_fc, block.ln_2(x)))
+    return x + block.ls_2(run_layer(block.mlp.c_proj, hidden))
 
 
 def run_layer(layer: Any, x: Tensor) -> Tensor:
@@ -107,11 +83,8 @@ def run_layer(layer: Any, x: Tensor) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Compute `F.linear`, with a faster kernel where there is one for fp32 on a CPU."""
+    """Compute `F.linear`. In fp32 on a CPU, the backward pass skips the tokens that have no gradient."""
     is_eager = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-    if x.is_cpu and x.dtype == torch.float32 and x.numel() and is_eager:
-        if torch.is_grad_enabled():
-            return SparseBackwardLinear.apply(x, weight, bias)
-        if _PREFERS_ONEDNN:
-            return F.linear(x.to_mkldnn(), weight, bias).to_dense()
+    if x.is_cpu and x.dtype == torch.float32 and x.numel() and is_eager and torch.is_grad_enabled():
+        return SparseBackwardLinear.apply(x, weight, bias)
     return F.linear(x, weight, bias)

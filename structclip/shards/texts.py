@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +25,6 @@ class CaptionPreprocessor:
         self._per_kind = settings.rewrites_per_kind
         self._kinds = NEGATIVE_KINDS if settings.random_swaps else SEMANTIC_KINDS
         self.fingerprint = self._rewriter.fingerprint
-        gc.freeze()  # otherwise the collector scans all of torch's objects for every few thousand rewrites
 
     def __call__(self, images: Sequence[Sequence[Caption]]) -> tuple[list[list[dict[str, Any]]], Counter[str]]:
         """Return each image's entries for the `texts` column, and the number of unparsed captions by reason."""

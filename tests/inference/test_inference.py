@@ -68,13 +68,6 @@ def test_patch_features_are_the_last_blocks_projected_values(tiny_clip):
     torch.testing.assert_close(backbone.encode_images(pixels, True)[1], expected / expected.norm(dim=-1, keepdim=True))
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_the_onednn_path_gives_open_clips_scores(tiny_clip, monkeypatch):
-    monkeypatch.setattr("structclip.backbones.blocks._PREFERS_ONEDNN", True)
-    actual = structclip.load(tiny_clip, "cpu").score(IMAGES, CAPTIONS)
-    torch.testing.assert_close(actual, compute_open_clip_scores(tiny_clip))
-
-
 def test_openais_weights_get_quickgelu_even_under_the_plain_name():
     assert BackboneSpec.from_name("ViT-B-32:openai").model_config == BackboneSpec.from_name("openai").model_config
     assert not BackboneSpec.from_name("ViT-B-32:laion2b_s34b_b79k").model_config["quick_gelu"]
