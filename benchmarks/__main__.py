@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -11,7 +9,6 @@ from statistics import median
 import click
 
 from benchmarks import evaluation, prepare, scaling, storage, training
-from structclip.distributed.resources import CPU_WORKER_ENVIRONMENT
 
 PARTS = (*training.OPEN_CLIP_PARTS, "prepare", "command", "storage", "evaluation", "ray", "feed", "scaling", "batch")
 
@@ -76,9 +73,4 @@ def main(parts: tuple[str, ...], data: Path, repeats: int, prepared: Path | None
 
 
 if __name__ == "__main__":
-    # Steps timed in this process, the peer's too, run as a training worker's do. Whole commands run as a user's do.
-    if not CPU_WORKER_ENVIRONMENT.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | CPU_WORKER_ENVIRONMENT)
-    for name in CPU_WORKER_ENVIRONMENT:
-        del os.environ[name]
     main()

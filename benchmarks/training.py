@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,6 @@ from threadpoolctl import threadpool_limits
 from benchmarks.step import DEVICE, OpenClipStep, measure_seconds, pad_to_longest
 from structclip.config.loading import load_settings
 from structclip.config.settings import BatchSettings, Settings
-from structclip.data.arrow import encode_batch
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.leakage import ImageHashes
 from structclip.data.loader import BatchLoader, iter_local_batches
@@ -153,12 +153,12 @@ def compare_with_bare_step(prepared: Path, repeats: int) -> Rounds:
 
 
 def measure_loader_rate(prepared: Path, lock_image: bool, step_count: int = 20) -> float:
-    """Return the pairs/s that one core reads, samples, packs and converts to Arrow for the default recipe."""
+    """Return the pairs/s that one core reads, samples, packs and pickles for the default recipe."""
     _, sampler, loader = _build_training(prepared, load_settings("default", [f"train.lock_image={lock_image}"]))
     started_at = time.process_time()
     with threadpool_limits(1):  # as in a Ray task
         for batch in itertools.islice(iter_local_batches(sampler, loader, 0), step_count):
-            encode_batch(batch)
+            pickle.dumps(batch)
     return sum(map(sampler.count_pairs, range(step_count))) / (time.process_time() - started_at)
 
 

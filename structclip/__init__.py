@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from structclip.api import evaluate, prepare, train
     from structclip.config.settings import Scoring
+    from structclip.errors import StructclipError
     from structclip.inference.model import InferenceModel
 
 __version__ = "0.1.0"
+__all__ = ["StructclipError", "evaluate", "load", "prepare", "train"]
+
+# Imported on first use, so that importing the package loads no other library.
+_MODULE_BY_EXPORT = {"StructclipError": "errors", "evaluate": "api", "prepare": "api", "train": "api"}
 
 # These libraries send telemetry unless told otherwise, and read their settings when they are imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -28,3 +35,9 @@ def load(model: str | os.PathLike[str], device: str | None = None, scoring: Scor
     from structclip.inference.loading import load_model
 
     return load_model(os.fspath(model), device, scoring)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_BY_EXPORT:
+        raise AttributeError(f"module 'structclip' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"structclip.{_MODULE_BY_EXPORT[name]}"), name)

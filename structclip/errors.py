@@ -1,5 +1,13 @@
 """The errors that users see."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+TRAINING_MEMORY_ADVICE = "lower runtime.chunk_images or --workers, and the same command resumes the run"
+# From Ray's memory monitor, CUDA, torch's CPU allocator, and Python or NumPy.
+_OUT_OF_MEMORY_MESSAGE = re.compile("low on memory|CUDA.* out of memory|can't allocate memory|MemoryError")
+
 
 class StructclipError(Exception):
     """An error that the user can fix. The CLI prints its message as one line, without a traceback."""
@@ -10,7 +18,23 @@ class CorruptShardError(StructclipError):
 
 
 class WorkerError(Exception):
-    """An unexpected error on a Ray worker. The message holds the worker's traceback and the path of its log."""
+    """An unexpected error on a Ray worker. The message contains the worker's traceback and the path of its log."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Ray and `WorkerError` keep a worker's error only as text."""
+    return bool(_OUT_OF_MEMORY_MESSAGE.search(f"{type(error).__name__}: {error}"))
+
+
+@contextmanager
+def explain_out_of_memory(stage: str, advice: str) -> Iterator[None]:
+    """Raise a StructclipError with `advice` if this process or a worker runs out of memory within the block."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise StructclipError(f"{stage} ran out of memory: {advice}") from error
+        raise
 
 
 def check_format_version(description: str, version: int, supported_version: int) -> None:

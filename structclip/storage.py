@@ -12,7 +12,7 @@ import tempfile
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -30,13 +30,10 @@ _CONCURRENT_REQUESTS = 32
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Parquet reads run in this pool, and it also sizes the connection pool of an S3 filesystem that is created later.
-pa.set_io_thread_count(max(pa.io_thread_count(), _CONCURRENT_REQUESTS))
-
 
 @dataclass(frozen=True, order=True)
 class StoragePath:
-    """Picklable, and printed without the credentials or options that its URI held."""
+    """Picklable, and printed without the credentials or options that its URI contained."""
 
     scheme: str
     path: str
@@ -186,18 +183,22 @@ class StoragePath:
 def map_concurrently(
     function: Callable[[Item], Result], items: Iterable[Item], thread_count: int = _CONCURRENT_REQUESTS
 ) -> Iterator[Result]:
-    """Like `map`, but with up to `thread_count` calls under way, which hides an object store's latency.
-
-    Unlike `Executor.map`, it holds no more results than that while the consumer is busy.
-    """
-    pending: deque[Future[Result]] = deque()
+    """Like `map`, but with up to `thread_count` calls under way, which hides an object store's latency."""
     with ThreadPoolExecutor(thread_count) as pool:
-        for item in items:
-            if len(pending) == thread_count:
-                yield pending.popleft().result()
-            pending.append(pool.submit(function, item))
-        while pending:
+        yield from map_ahead(pool, function, items, thread_count)
+
+
+def map_ahead(
+    executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], max_pending: int
+) -> Iterator[Result]:
+    """Like `executor.map`, but with at most `max_pending` results in memory while the consumer is busy."""
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        if len(pending) == max_pending:
             yield pending.popleft().result()
+        pending.append(executor.submit(function, item))
+    while pending:
+        yield pending.popleft().result()
 
 
 def create_temp_directory() -> Path:

@@ -156,14 +156,16 @@ def write_shards_in_process():
 @pytest.fixture(scope="session")
 def prepare_in_process(tiny_overrides, write_shards_in_process):
     from structclip.config.loading import load_request
-    from structclip.pipeline.prepare import prepare
+    from structclip.pipeline.prepare import get_prepare_guard, prepare
     from structclip.sources import open_source
     from structclip.storage import StoragePath
 
     def prepare_data(data, directory, *changes, **options):
         request = load_request("default", [*tiny_overrides, "prepare.random_swaps=true", *changes])
         sources = [open_source(StoragePath.from_uri(data))]
-        return prepare(sources, request, StoragePath.from_uri(directory), write_shards_in_process, **options)
+        directory = StoragePath.from_uri(directory)
+        request = get_prepare_guard(directory).resolve_settings(request)
+        return prepare(sources, request, directory, write_shards_in_process, **options)
 
     return prepare_data
 

@@ -8,36 +8,40 @@ from typing import Any
 import click
 
 from structclip.cli import options
+from structclip.pipeline import arguments
 
 
 @click.command()
 @options.data_options
 @options.out_option
 @click.option("--grid", metavar="FILE", default="paper", show_default=True, help="A YAML file of studies, or paper.")
-@options.settings_options
+@options.build_settings_options("paper")
 @options.training_options
-def ablate(grid: str, recipe: str | None, overrides: Sequence[str], **values: Any) -> None:
-    """Train a grid of changes to a recipe (paper by default), and compare each with the recipe itself.
+def ablate(
+    out: str,
+    grid: str,
+    recipe: str,
+    settings: Sequence[str],
+    workers: int | None,
+    benchmarks: Sequence[str],
+    tracking_uri: str | None,
+    **data_values: Any,
+) -> None:
+    """Train a grid of changes to a recipe, and compare each with the recipe itself.
 
     --data may also be one directory that structclip prepare wrote.
     """
     from structclip.config.grids import load_grid
-    from structclip.config.loading import load_request
-    from structclip.shards.manifest import PreparedDataset, is_prepared
-    from structclip.storage import StoragePath
+    from structclip.pipeline.session import RunOptions, open_session
 
-    request, variants = load_request(recipe or "paper", overrides), load_grid(grid, recipe or "paper", overrides)
+    request, variants = arguments.open_settings(recipe, settings), load_grid(grid, recipe, settings)
     if any(variant.request.settings.prepare.random_swaps for variant in variants):
         request = request.with_values({"prepare.random_swaps": True})
-    data = options.pop_data_options(values)
-    first_path = StoragePath.from_uri(data["data"][0])
-    sources = [] if len(data["data"]) == 1 and is_prepared(first_path) else options.open_sources(**data)
-    with options.open_training_session(**values) as (session, benchmarks):
+    directory, opened_benchmarks = arguments.open_output_directory(out), arguments.open_benchmarks(benchmarks)
+    data = arguments.open_training_data(output_directory=directory, **data_values)
+    with open_session(RunOptions(directory, workers, tracking_uri)) as session:
         from structclip.pipeline.ablation import run_ablation
-        from structclip.pipeline.run import prepare_and_summarize
 
-        dataset = prepare_and_summarize(sources, request, session) if sources else PreparedDataset.open(first_path)
-        table = run_ablation(dataset, request, variants, benchmarks, session)
-        tracker = session.tracker
+        table, tracker = run_ablation(data, request, variants, opened_benchmarks, session), session.tracker
     click.echo(f"{table}\nIn brackets: the paired 95% interval of the difference from the recipe.")
-    click.echo(f"Plots: {session.options.output_directory / 'ablation.png'}\n{tracker.format_ui_instructions()}")
+    click.echo(f"Plots: {directory / 'ablation.png'}\n{tracker.format_ui_instructions()}")

@@ -9,10 +9,11 @@ import logging
 import click
 
 import structclip
-from structclip.cli.options import model_option, open_output_directory, out_option
+from structclip.cli.options import model_option, out_option
 from structclip.cli.score import build_scoring_option
 from structclip.config.settings import Scoring
 from structclip.errors import replace_control_characters
+from structclip.pipeline.arguments import open_output_directory
 
 logger = logging.getLogger(__name__)
 

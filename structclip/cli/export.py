@@ -9,6 +9,7 @@ import click
 import structclip
 from structclip.cli import options
 from structclip.errors import StructclipError
+from structclip.pipeline import arguments
 
 _FORMATS = ("open_clip", "transformers", "onnx")
 
@@ -35,7 +36,7 @@ def export(model: str, out: str, formats: Sequence[str], benchmarks: Sequence[st
 
     Only ONNX has KEE, and no format has grounding. This measures the cost of using the towers alone.
     """
-    directory, opened = options.open_output_directory(out), options.open_benchmarks(benchmarks)
+    directory, opened = arguments.open_output_directory(out), arguments.open_benchmarks(benchmarks)
     if existing := [name for name in formats or _FORMATS if (directory / name).exists()]:
         raise StructclipError(f"{directory / existing[0]} already exists: choose another --out")
 

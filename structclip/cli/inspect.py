@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from structclip.cli.options import data_options, open_sources
+from structclip.cli.options import data_options
 from structclip.errors import replace_control_characters
+from structclip.pipeline.arguments import open_sources
 
 if TYPE_CHECKING:
     from structclip.sources import RejectedRecord

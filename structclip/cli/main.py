@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -23,8 +24,8 @@ from structclip.cli.score import score
 from structclip.cli.search import search
 from structclip.cli.serve import serve
 from structclip.credentials import redact_message
+from structclip.distributed.process_state import IO_THREAD_ENVIRONMENT
 from structclip.errors import StructclipError, WorkerError, replace_control_characters
-from structclip.garbage_collection import reduce_collection_frequency
 from structclip.progress import ConsoleHandler
 
 
@@ -55,7 +56,7 @@ def structclip() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. An error that the user can fix is one line on stderr; any other keeps its traceback."""
-    reduce_collection_frequency()
+    os.environ.update(IO_THREAD_ENVIRONMENT | os.environ)
     logger, console = logging.getLogger("structclip"), ConsoleHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(console)

@@ -16,6 +16,7 @@ from structclip.backbones.devices import get_default_device
 from structclip.distributed.paths import SharedPaths, check_paths_exist, check_paths_on_all_nodes
 from structclip.distributed.resources import count_resource, get_usable_nodes, plan_embedding, warn_if_waiting
 from structclip.distributed.session import has_cluster, ray_session
+from structclip.errors import explain_out_of_memory
 from structclip.inference.embedding import EmbedFunction
 from structclip.inference.model import InferenceModel
 
@@ -39,7 +40,8 @@ class ClusterRunner:
         from structclip.distributed.data_context import configure_data_context
         from structclip.distributed.errors import unwrap_ray_errors
 
-        with ray_session(), unwrap_ray_errors():
+        advice = "lower --batch-size (for training, runtime.chunk_images) or --workers"
+        with ray_session(), explain_out_of_memory("embedding", advice), unwrap_ray_errors():
             nodes = get_usable_nodes()
             actor_count, thread_count = plan_embedding(nodes, self.worker_count)
             use_gpu = count_resource(nodes, "GPU") > 0

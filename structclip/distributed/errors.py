@@ -5,14 +5,20 @@ from __future__ import annotations
 import re
 import socket
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import ray
 from ray import exceptions as ray_errors
 
-from structclip.errors import StructclipError, WorkerError
+from structclip.errors import (
+    TRAINING_MEMORY_ADVICE,
+    StructclipError,
+    WorkerError,
+    is_out_of_memory,
+    replace_control_characters,
+)
 
 FATAL_ERRORS = (StructclipError, WorkerError)
 _LOST_PEER_ERRORS = (
@@ -23,6 +29,7 @@ _LOST_PEER_ERRORS = (
     ray_errors.NodeDiedError,
     ray_errors.ObjectLostError,
     ray_errors.LocalRayletDiedError,
+    ray_errors.OutOfMemoryError,
 )
 # gloo and NCCL raise a RuntimeError for a lost peer, and pyarrow an OSError for a lost connection to S3.
 _LOST_CONNECTION_MESSAGE = re.compile(
@@ -68,6 +75,20 @@ def unwrap_ray_errors() -> Iterator[None]:
         yield
     except Exception as error:
         raise find_fatal_error(error) or error from None
+
+
+def describe_lost_worker(errors: Mapping[int, BaseException]) -> tuple[int, str]:
+    """Return the rank of the training worker that failed first, and the cause in one line."""
+    for rank, error in errors.items():
+        if is_out_of_memory(error):
+            return rank, f"its node ran out of memory: {TRAINING_MEMORY_ADVICE}"
+    # The other workers then fail with a closed connection.
+    for rank, error in errors.items():
+        if "SIGKILL" in str(error):
+            return rank, f"it was killed, usually by the kernel for lack of memory: if so, {TRAINING_MEMORY_ADVICE}"
+    rank, error = next(iter(errors.items()))
+    cause = getattr(error, "health_check_failure", error)
+    return rank, replace_control_characters(str(cause).strip().partition("\n")[0] or repr(cause))
 
 
 def _iter_causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -17,6 +17,9 @@ from structclip.images import ImageFile
 from structclip.inference import embedding
 from structclip.inference.model import InferenceModel
 from structclip.model.features import ImageFeatures
+
+if TYPE_CHECKING:
+    from structclip.distributed.plugins import PluginBundle
 
 
 def extract_image_features(model: InferenceModel, regions: Sequence[ImageRegion]) -> ImageFeatures:
@@ -33,6 +36,7 @@ def score_models(models: Mapping[str, InferenceModel], *arguments: Any) -> Evalu
     import ray
 
     from structclip.distributed.errors import unwrap_ray_errors
+    from structclip.distributed.plugins import PluginBundle
 
     with ray_session(), unwrap_ray_errors():
         nodes = get_usable_nodes()
@@ -40,10 +44,12 @@ def score_models(models: Mapping[str, InferenceModel], *arguments: Any) -> Evalu
         thread_count = 1 if use_gpu else max(count_resource([node], "CPU") for node in nodes)
         score = ray.remote(num_cpus=thread_count, num_gpus=int(use_gpu))(_score_on_worker)
         copies = {label: copy_to_cpu(model) for label, model in models.items()}
-        return ray.get(score.remote(thread_count, copies, *arguments))
+        return ray.get(score.remote(PluginBundle(), thread_count, copies, *arguments))
 
 
-def _score_on_worker(thread_count: int, models: Mapping[str, InferenceModel], *arguments: Any) -> Evaluation:
+def _score_on_worker(
+    _: PluginBundle, thread_count: int, models: Mapping[str, InferenceModel], *arguments: Any
+) -> Evaluation:
     from structclip.distributed.errors import classify_worker_errors
 
     with classify_worker_errors():

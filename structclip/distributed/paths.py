@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,7 +39,7 @@ def check_paths_on_all_nodes(paths: SharedPaths) -> None:
         )
 
 
-def resolve_persistent_path(address: str) -> StoragePath:
+def resolve_persistent_path(address: str | os.PathLike[str]) -> StoragePath:
     """Parse an output path. A job's uploaded working directory is deleted with it, so results go to ~/structclip."""
     path = StoragePath.from_uri(address)
     parts = Path(path.path).parts

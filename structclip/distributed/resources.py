@@ -23,15 +23,6 @@ _MAX_READ_TASKS = 16
 _MAX_EMBEDDING_THREADS = 4
 NODE_TIMEOUT_MINUTES = 5
 
-# For training on a CPU. glibc would return each step's activations to the kernel, and page them in again for the next;
-# and threads that spin while they wait lose a third of their speed to any other busy process.
-CPU_WORKER_ENVIRONMENT = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-    "OMP_WAIT_POLICY": "PASSIVE",
-}
-
 NodeResources = dict[str, float]
 
 
@@ -42,6 +33,7 @@ class WorkerConfig:
     threads: int
     reserved_cpus: float
     read_task_count: int = 1  # for each worker
+    is_single_node: bool = False
 
     def describe(self) -> str:
         return f"{self.count} on GPUs" if self.use_gpu else f"{self.count} with {self.threads} threads"
@@ -92,13 +84,14 @@ def plan_workers(nodes: Sequence[NodeResources], requested_worker_count: int | N
         raise StructclipError(
             f"--workers {count}: each needs a {resource}, and the cluster has {describe_nodes(nodes)}"
         )
+    is_single_node = len(nodes) == 1
     if gpus:
         # A GPU takes batches faster than several cores build them, so every core beside the worker's own reads.
         read_task_count = max(1, min(_MAX_READ_TASKS, sum(cpus) // count - 1))
-        return WorkerConfig(count, True, threads=1, reserved_cpus=1 - READ_TASK_CPUS, read_task_count=read_task_count)
+        return WorkerConfig(count, True, 1, 1 - READ_TASK_CPUS, read_task_count, is_single_node)
     threads = max(size for size in range(1, max(cpus) + 1) if sum(node_cpus // size for node_cpus in cpus) >= count)
     # Workers that reserved every CPU would leave none for reading, and the run would hang.
-    return WorkerConfig(count, use_gpu=False, threads=threads, reserved_cpus=max(threads - 1, 1 - READ_TASK_CPUS))
+    return WorkerConfig(count, False, threads, max(threads - 1, 1 - READ_TASK_CPUS), 1, is_single_node)
 
 
 def get_node_resources() -> list[NodeResources]:

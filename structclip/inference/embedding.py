@@ -60,18 +60,28 @@ def extract_image_features(
     model: InferenceModel, images: Sequence[ImageSource], run: Runner = run_in_process
 ) -> ImageFeatures:
     """Return the features of one or more `images`, in order, or raise an InvalidImageError that names one."""
+
+    def iter_batches() -> Iterator[tuple[list[int], ImageFeatures]]:
+        embedded_count = 0
+        for indices, features, errors in embed_images(model, images, run=run):
+            for index, reason in errors.items():
+                raise InvalidImageError(f"{images[index].name}: {reason}")
+            embedded_count += len(indices)
+            log_progress("Embedding images", embedded_count, len(images))
+            yield indices, features
+
+    return collect_features(iter_batches(), len(images))
+
+
+def collect_features(batches: Iterable[tuple[list[int], ImageFeatures]], image_count: int) -> ImageFeatures:
+    """Write each batch to its rows of the result. Concatenating the batches would take twice the memory."""
     tensors: dict[str, torch.Tensor] = {}
-    embedded_count = 0
-    for batch in embed_images(model, images, run=run):
-        for index, reason in batch.errors.items():
-            raise InvalidImageError(f"{images[index].name}: {reason}")
-        for name, rows in vars(batch.features).items():
+    for indices, features in batches:
+        for name, rows in vars(features).items():
             if rows is not None:
-                if name not in tensors:  # allocated once: concatenating the batches would take twice the memory
-                    tensors[name] = rows.new_empty(len(images), *rows.shape[1:])
-                tensors[name][batch.indices] = rows
-        embedded_count += len(batch.indices)
-        log_progress("Embedding images", embedded_count, len(images))
+                if name not in tensors:
+                    tensors[name] = rows.new_empty(image_count, *rows.shape[1:])
+                tensors[name][indices] = rows
     return ImageFeatures(**tensors)
 
 

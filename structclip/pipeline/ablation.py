@@ -13,11 +13,14 @@ from structclip.evaluation import Benchmark
 from structclip.fingerprints import compute_fingerprint
 from structclip.pipeline.benchmark_suite import BenchmarkSuite
 from structclip.pipeline.evaluate import METRICS_FORMAT_VERSION, evaluate
+from structclip.pipeline.prepare import get_prepare_guard
+from structclip.pipeline.run import prepare_and_summarize
 from structclip.pipeline.run_directory import RunDirectory
 from structclip.pipeline.session import Session
 from structclip.pipeline.train import train
 from structclip.reports import format_ablation_table, plot_ablation
 from structclip.shards.manifest import PreparedDataset
+from structclip.sources import Source
 from structclip.storage import StoragePath
 from structclip.tracking.logger import MlflowLogger
 
@@ -25,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_ablation(
-    dataset: PreparedDataset,
+    data: Sequence[Source] | PreparedDataset,
     request: SettingsRequest,
     variants: Sequence[Variant],
     benchmarks: Sequence[Benchmark],
@@ -33,6 +36,10 @@ def run_ablation(
 ) -> str:
     """Run the recipe and its `variants`, and return the table. Finished runs and repeated settings are skipped."""
     root = session.options.output_directory
+    if isinstance(data, PreparedDataset):
+        dataset = data
+    else:
+        dataset = prepare_and_summarize(data, get_prepare_guard(root).resolve_settings(request), session)
     suite = BenchmarkSuite.from_benchmarks(benchmarks, dataset.manifest.format_version)
 
     def run_variant(request: SettingsRequest, name: str, baseline: StoragePath | None) -> dict[str, Any]:
@@ -46,6 +53,7 @@ def run_ablation(
         ):
             logger.info("\n%s", replace_control_characters(name))
             with MlflowLogger(session.tracker.uri, directory.root, name, session.tracker) as tracker:
+                request = directory.guard.resolve_settings(request)
                 result = train(dataset, request, suite, directory, session.run_job, tracker, root)
                 labels = ("recipe", "variant") if baseline else ("zero-shot", "recipe")
                 evaluate(result, tracker, baseline, labels)

@@ -29,12 +29,15 @@ class BenchmarkSuite:
 
         def compute_hashes(region: ImageRegion) -> tuple[bytes, str, int]:
             image = region.load()
-            return compute_hash(image), compute_thumbnail_hash(image).hex(), compute_content_id(image.tobytes())
+            perceptual_hash = compute_hash(image)
+            # The runs on shards of format 2 store a fingerprint of thumbnail hashes, as those of format 1 do.
+            stored_hash = compute_thumbnail_hash(image) if shard_format_version == 2 else perceptual_hash
+            return perceptual_hash, stored_hash.hex(), compute_content_id(image.tobytes())
 
         hashes = list(map_concurrently(compute_hashes, images, thread_count=8))
         return cls(
             benchmarks,
             ImageHashes([image.name for image in images], [perceptual for perceptual, _, _ in hashes]),
-            compute_fingerprint(sorted({thumbnail for _, thumbnail, _ in hashes})),
+            compute_fingerprint(sorted({stored for _, stored, _ in hashes})),
             compute_fingerprint([content_id for _, _, content_id in hashes]),
         )

@@ -12,6 +12,7 @@ from structclip.data.feature_cache import FeatureCache
 from structclip.data.subset import StoredImage
 from structclip.evaluation import ImageRegion
 from structclip.fingerprints import compute_fingerprint
+from structclip.inference.embedding import collect_features
 from structclip.inference.model import InferenceModel
 from structclip.model.features import ImageFeatures
 from structclip.storage import StoragePath, map_concurrently
@@ -33,15 +34,17 @@ class CachedImageExtractor:
     extract_images: ExtractImages
 
     def __call__(self, model: InferenceModel, regions: Sequence[ImageRegion]) -> ImageFeatures:
-        fingerprint = model.image_fingerprint
-        indices, batches = [], []
-        for shard_indices, features in self._read_shard_features(model, fingerprint, regions):
-            indices += shard_indices
-            batches.append(features)
-        if remaining := sorted(set(range(len(regions))) - set(indices)):
-            indices += remaining
-            batches.append(self._get_or_extract(model, fingerprint, [regions[index] for index in remaining]))
-        return ImageFeatures.concatenate(batches).select(np.argsort(indices))
+        return collect_features(self._iter_batches(model, regions), len(regions))
+
+    def _iter_batches(
+        self, model: InferenceModel, regions: Sequence[ImageRegion]
+    ) -> Iterator[tuple[list[int], ImageFeatures]]:
+        fingerprint, remaining = model.image_fingerprint, set(range(len(regions)))
+        for indices, features in self._read_shard_features(model, fingerprint, regions):
+            remaining.difference_update(indices)
+            yield indices, features
+        if indices := sorted(remaining):
+            yield indices, self._get_or_extract(model, fingerprint, [regions[index] for index in indices])
 
     def _read_shard_features(
         self, model: InferenceModel, fingerprint: str, regions: Sequence[ImageRegion]

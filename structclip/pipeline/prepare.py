@@ -52,12 +52,12 @@ def prepare(
     write_shards: WriteShards,
     verify_shards: bool = False,
 ) -> PreparedDataset:
-    """Write the shards and the manifest of `sources` to `directory`, continuing the work that it holds.
+    """Write the shards and the manifest of `sources` to `directory`, continuing the work that it contains.
 
+    `request` must come from the guard's `resolve_settings`.
     With `verify_shards`, existing shards are read in full, and the corrupt ones are rebuilt.
     """
     guard = get_prepare_guard(directory)
-    request = guard.resolve_settings(request)
     settings, spec = request.settings.prepare, StartingModel(request, directory).build_portable_spec()
     spec_inputs = flatten_sections({f"clip.{key}": value or None for key, value in spec.input_spec.items()})
     inputs = {"data": compute_fingerprint([source.compute_fingerprint() for source in sources]), **spec_inputs}

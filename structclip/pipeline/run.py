@@ -1,4 +1,8 @@
-"""The stages in order: prepare, train, evaluate."""
+"""The stages in order: prepare, train, evaluate.
+
+Each entry point resolves the requested settings against those that the output directory began with, once. The stages
+take the result.
+"""
 
 from __future__ import annotations
 
@@ -22,18 +26,30 @@ from structclip.sources import Source
 logger = logging.getLogger(__name__)
 
 
-def run_pipeline(
-    sources: Sequence[Source], request: SettingsRequest, benchmarks: Sequence[Benchmark], session: Session
-) -> EvaluationResult:
-    """Run all stages in the session's output directory. A shard that turns out to be corrupt is rebuilt."""
+def prepare_and_verify(sources: Sequence[Source], request: SettingsRequest, session: Session) -> PreparedDataset:
     directory = session.options.output_directory
-    request = RunDirectory(directory).guard.resolve_settings(get_prepare_guard(directory).resolve_settings(request))
-    dataset = prepare_and_summarize(sources, request, session)
+    request = get_prepare_guard(directory).resolve_settings(request)
+    return prepare(sources, request, directory, write_shards, verify_shards=True)
+
+
+def run_pipeline(
+    data: Sequence[Source] | PreparedDataset,
+    request: SettingsRequest,
+    benchmarks: Sequence[Benchmark],
+    session: Session,
+) -> EvaluationResult:
+    """Run all stages in the session's output directory. A corrupt shard is rebuilt if `data` is its source."""
+    directory = RunDirectory(session.options.output_directory)
+    request = directory.guard.resolve_settings(request)
+    if isinstance(data, PreparedDataset):
+        return _train_and_evaluate(data, request, benchmarks, session)
+    request = get_prepare_guard(directory.root).resolve_settings(request)
+    dataset = prepare_and_summarize(data, request, session)
     try:
-        return train_and_evaluate(dataset, request, benchmarks, session)
+        return _train_and_evaluate(dataset, request, benchmarks, session)
     except CorruptShardError:
-        dataset = prepare(sources, request, directory, write_shards, verify_shards=True)
-        return train_and_evaluate(dataset, request, benchmarks, session)
+        dataset = prepare(data, request, directory.root, write_shards, verify_shards=True)
+        return _train_and_evaluate(dataset, request, benchmarks, session)
 
 
 def prepare_and_summarize(sources: Sequence[Source], request: SettingsRequest, session: Session) -> PreparedDataset:
@@ -43,11 +59,10 @@ def prepare_and_summarize(sources: Sequence[Source], request: SettingsRequest, s
     return dataset
 
 
-def train_and_evaluate(
+def _train_and_evaluate(
     dataset: PreparedDataset, request: SettingsRequest, benchmarks: Sequence[Benchmark], session: Session
 ) -> EvaluationResult:
     directory = RunDirectory(session.options.output_directory)
-    request = directory.guard.resolve_settings(request)
     suite = BenchmarkSuite.from_benchmarks(benchmarks, dataset.manifest.format_version)
     train_result = train(dataset, request, suite, directory, session.run_job, session.tracker)
     evaluation_result = evaluate(train_result, session.tracker)

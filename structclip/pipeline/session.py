@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from structclip.distributed.resources import configure_workers, get_node_resources, plan_workers
 from structclip.distributed.session import ray_session
+from structclip.errors import StructclipError
 from structclip.output_lock import lock_output_directory
 from structclip.storage import StoragePath
 from structclip.tracking.store import resolve_tracking_uri
@@ -17,7 +18,7 @@ from structclip.tracking.store import resolve_tracking_uri
 if TYPE_CHECKING:
     from structclip.tracking.logger import MlflowLogger
     from structclip.training.job import TrainingJob
-    from structclip.training.state import TrainState
+    from structclip.training.state import ReportHandler, TrainState
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class RunOptions:
     output_directory: StoragePath
     worker_count: int | None = None
     tracking_uri: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.worker_count is not None and self.worker_count < 1:
+            raise StructclipError(f"workers must be at least 1, not {self.worker_count}")
 
 
 class Session:
@@ -47,17 +52,12 @@ class Session:
         if self.options.worker_count:
             plan_workers(get_node_resources(), self.options.worker_count)
 
-    def run_job(
-        self,
-        job: TrainingJob,
-        paths: dict[StoragePath, str],
-        report_handlers: Sequence[Callable[[TrainState, int], None]],
-    ) -> TrainState:
+    def run_job(self, job: TrainingJob, paths: dict[StoragePath, str], handlers: Sequence[ReportHandler]) -> TrainState:
         from structclip.distributed.train import train_on_ray
 
         workers = configure_workers(self.options.worker_count)
         self.tracker.record.tags["workers"] = workers.describe()
-        return train_on_ray(job, workers, paths, report_handlers)
+        return train_on_ray(job, workers, paths, handlers)
 
 
 @contextmanager

@@ -21,29 +21,36 @@ from structclip.data.feature_cache import FeatureCache
 from structclip.data.splits import Splits, split_dataset
 from structclip.distributed.embedding import ClusterRunner
 from structclip.distributed.session import has_cluster
-from structclip.errors import StructclipError
+from structclip.errors import TRAINING_MEMORY_ADVICE, StructclipError, explain_out_of_memory
 from structclip.evaluation import check_language_model
 from structclip.inference.embedding import cache_shard_features
 from structclip.inference.loading import build_model
 from structclip.pipeline.benchmark_suite import BenchmarkSuite
 from structclip.pipeline.output_guard import StageMetadata
 from structclip.pipeline.run_directory import RunDirectory
+from structclip.progress import log_progress
 from structclip.shards.manifest import MANIFEST_FILE, PreparedDataset
 from structclip.storage import StoragePath
 from structclip.tracking.logger import MlflowLogger
 from structclip.training.job import TrainingJob
+from structclip.training.losses import build_loss
 from structclip.training.model_card import describe_checkpoint
 from structclip.training.starting_model import StartingModel
-from structclip.training.state import TrainState
+from structclip.training.state import ReportHandler, TrainState
 
 logger = logging.getLogger(__name__)
 
-# Below both, a batch holds a negative too rarely for the recipe to differ from a plain fine-tune.
+# Below both, a batch contains a negative too rarely for the recipe to differ from a plain fine-tune.
 _MIN_FRACTION_WITH_NEGATIVE = 0.05
 _MIN_CAPTIONS_WITH_NEGATIVE = 1000
+_PROGRESS_FORMATS = {
+    "loss/total": "loss {:.3f}",
+    "validation/score": "validation {:.1f}",
+    "speed/pairs_per_second": "{:,.1f} pairs/s",
+}
 
 # Runs a job whose paths must exist on every node, passes its reports to the handlers, and returns its final state.
-RunJob = Callable[[TrainingJob, dict[StoragePath, str], Sequence[Callable[[TrainState, int], None]]], TrainState]
+RunJob = Callable[[TrainingJob, dict[StoragePath, str], Sequence[ReportHandler]], TrainState]
 
 
 @dataclass(frozen=True)
@@ -67,13 +74,13 @@ def train(
     tracker: MlflowLogger,
     grid_directory: StoragePath | None = None,
 ) -> TrainResult:
-    """Train a model in `directory`, continuing the work that it holds.
+    """Train a model in `directory`, continuing the work that it contains.
 
-    Splits and image features are cached beside the shards or, if those are read-only, in
-    `grid_directory` or the run. The runs of a grid also share the copy of the starting model in `grid_directory`.
+    `request` must come from the guard's `resolve_settings`. Splits and image features are cached beside the shards
+    or, if those are read-only, in `grid_directory` or the run. A grid's runs also share its copy of the starting model.
     """
     guard, manifest = directory.guard, dataset.manifest
-    request, stored = guard.resolve_settings(request), guard.read_metadata(request.recipe)
+    stored = guard.read_metadata(request.recipe)
     starting_model = StartingModel(request, grid_directory or directory.root, reuse_copy=bool(stored or grid_directory))
     request = starting_model.inherit_settings(request)
     settings, hyperparameters = request.settings, get_hyperparameters(request.settings)
@@ -101,21 +108,30 @@ def train(
 
     if not (state := directory.read_final_state()):
         tracker.synchronize()
+        tracker.log_ui_instructions()
+        build_loss(settings)  # loads a plug-in, which the workers then receive
         if settings.runtime.language_model:
             check_language_model(settings.runtime.language_model)
         paths = {dataset.directory / MANIFEST_FILE: "--data", guard.metadata_file: "--out"}
         job = TrainingJob(
             _resolve_paths(settings), dataset, splits, cache, directory.checkpoints, directory.model, model_copy
         )
-        if settings.train.lock_image:
-            job = dataclasses.replace(job, image_features=_embed_shards(job, paths))
-            torch.cuda.empty_cache()  # a training worker takes this GPU next
-        state = run_job(job, paths, [directory.write_progress, *tracker.create_metric_streamers()])
+        with explain_out_of_memory("training", TRAINING_MEMORY_ADVICE):
+            if settings.train.lock_image:
+                job = dataclasses.replace(job, image_features=_embed_shards(job, paths))
+                torch.cuda.empty_cache()  # a training worker takes this GPU next
+            state = run_job(job, paths, [_log_training_progress, directory.write_progress, tracker.stream_metrics])
         directory.write_final_state(state)
     if state.best_step == 0:
         logger.warning("The model has %s.", describe_checkpoint(state))
     tracker.record.state = state
     return TrainResult(settings, directory, state, splits, suite, cache, statistics, model_copy or settings.clip)
+
+
+def _log_training_progress(state: TrainState, step_count: int) -> None:
+    metrics = state.get_latest_metrics()
+    detail = ", ".join(form.format(metrics[name]) for name, form in _PROGRESS_FORMATS.items() if name in metrics)
+    log_progress("Training steps", state.step, step_count, detail)
 
 
 def _embed_shards(job: TrainingJob, paths: dict[StoragePath, str]) -> FeatureCache:

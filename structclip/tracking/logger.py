@@ -8,8 +8,9 @@ import posixpath
 import re
 import shlex
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ from structclip.errors import StructclipError
 from structclip.fingerprints import compute_fingerprint
 from structclip.storage import StoragePath, create_temp_directory
 from structclip.tracking.errors import describe_error, is_transient
-from structclip.tracking.metrics import MetricStreamer, list_unlogged_metrics
+from structclip.tracking.metrics import list_unlogged_metrics
 from structclip.tracking.provenance import build_dataset_input, get_source_tags
 from structclip.tracking.registry import log_model
 from structclip.tracking.store import get_artifact_location, relocate_artifacts
@@ -39,6 +40,7 @@ DEFAULT_EXPERIMENT = "structclip"
 TRACKING_FILE = "tracking.json"
 # MLflow waits 0, 4, 8 and 16 seconds between these attempts: half a minute in all.
 _FINAL_RETRY_COUNT = 4
+_SENDER_TIMEOUT_SECONDS = 2
 
 
 @dataclass
@@ -76,13 +78,13 @@ class MlflowLogger:
     """A context manager. A permanent error on entering it stops the run; any later error only leaves the log behind."""
 
     def __init__(self, uri: str, output_directory: StoragePath, name: str, parent: MlflowLogger | None = None) -> None:
-        logging.getLogger("mlflow").setLevel(logging.CRITICAL)
         self.uri, self.record, self.run_id = uri, RunRecord(), ""
         self._name, self._parent = name, parent
         self._tracking_file = output_directory / TRACKING_FILE
         self._experiment_id = ""
         self._logged: set[tuple[str, int]] = set()
         self._error: Exception | None = None
+        self._sender = threading.Thread()
 
     def __enter__(self) -> MlflowLogger:
         self.synchronize()
@@ -92,6 +94,8 @@ class MlflowLogger:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         """Only a run that finished waits for MLflow to come back."""
+        if self._sender.is_alive():
+            self._sender.join(_SENDER_TIMEOUT_SECONDS)
         if error_type is None:
             self.synchronize("FINISHED", _FINAL_RETRY_COUNT)
         else:
@@ -112,10 +116,21 @@ class MlflowLogger:
                     "MLflow at %s is unreachable. The run goes on, and logs when it is back.", self._safe_uri
                 )
 
-    def create_metric_streamers(self) -> list[MetricStreamer]:
-        """Return the report handler that logs metrics during training, or none while MLflow is unreachable."""
-        environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
-        return [MetricStreamer(self.uri, self.run_id, set(self._logged), environment)] if self.run_id else []
+    def stream_metrics(self, state: TrainState, step_count: int) -> None:
+        """A report handler that doesn't block. Points that an outage drops are sent with a later report."""
+
+        def send_metrics() -> None:
+            with suppress(Exception):  # training must go on, and `synchronize` reports the cause at the end
+                mlflow.MlflowClient(self.uri).log_batch(self.run_id, metrics=metrics)
+                self._logged.update((metric.key, metric.step) for metric in metrics)
+
+        if self.run_id and not self._sender.is_alive() and (metrics := list_unlogged_metrics(state, self._logged)):
+            self._sender = threading.Thread(target=send_metrics, daemon=True)
+            self._sender.start()
+
+    def log_ui_instructions(self) -> None:
+        if not self._error:
+            logger.info("%s", self.format_ui_instructions())
 
     def format_ui_instructions(self) -> str:
         """Say how to open the run, or why MLflow doesn't have all of it."""
@@ -146,11 +161,15 @@ class MlflowLogger:
         defaults = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": str(retry_count), "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
         added = {name: value for name, value in defaults.items() if name not in os.environ}
         original_uri: Any = os.environ.get("MLFLOW_TRACKING_URI")
+        mlflow_logger = logging.getLogger("mlflow")
+        original_level = mlflow_logger.level
+        mlflow_logger.setLevel(logging.CRITICAL)
         os.environ.update(added)
         mlflow.set_tracking_uri(self.uri)
         try:
             yield
         finally:
+            mlflow_logger.setLevel(original_level)
             mlflow.set_tracking_uri(original_uri)
             for name in added:
                 del os.environ[name]

@@ -63,12 +63,18 @@ def list_serving_requirements() -> list[str]:
 def log_model(run_id: str, directory: StoragePath) -> None:
     """Log the model in `directory`, unless the run has one. It is logged as source code, so nothing is pickled."""
     client = mlflow.MlflowClient()
-    outputs = client.get_run(run_id).outputs
-    if outputs and any(client.get_logged_model(output.model_id).status == "READY" for output in outputs.model_outputs):
+    run = client.get_run(run_id)
+    outputs = run.outputs.model_outputs if run.outputs else []
+    if any(client.get_logged_model(output.model_id).status == "READY" for output in outputs):
         return
-    with mlflow.start_run(run_id), warnings.catch_warnings(action="ignore", category=UserWarning):
-        mlflow.pyfunc.log_model(
-            name="model",
+    # By its ids, because `mlflow.pyfunc.log_model` would use the caller's active run and experiment.
+    model = client.create_logged_model(run.info.experiment_id, "model", run_id, params=run.data.params)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        mlflow.models.Model.log(
+            None,
+            mlflow.pyfunc,
+            run_id=run_id,
+            model_id=model.model_id,
             python_model=str(Path(__file__).with_name("pyfunc.py")),
             artifacts={"model": str(directory.download_to_local())},
             code_paths=[str(Path(structclip.__file__).parent)],

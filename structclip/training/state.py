@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,21 @@ class TrainState:
         for name, value in metrics.items():
             self.metric_history.setdefault(name, []).append((self.step, value))
 
+    def select_after(self, step: int) -> TrainState:
+        """Return this state with only the points after `step`."""
+        history = {name: [p for p in points if p[0] > step] for name, points in self.metric_history.items()}
+        timestamps = {key: timestamp for key, timestamp in self.timestamps.items() if key > step}
+        return TrainState(self.step, self.best_step, self.best_score, history, timestamps)
+
+    def update(self, later: TrainState, after_step: int) -> None:
+        """Add `later`, a result of `select_after(after_step)`. A whole history, after step -1, replaces this one."""
+        self.step, self.best_step, self.best_score = later.step, later.best_step, later.best_score
+        if after_step < 0:
+            self.metric_history, self.timestamps = {}, {}
+        self.timestamps |= later.timestamps
+        for name, points in later.metric_history.items():
+            self.metric_history.setdefault(name, []).extend(points)
+
     def get_latest_metrics(self) -> dict[str, float]:
         return {name: points[-1][1] for name, points in self.metric_history.items()}
 
@@ -41,3 +56,6 @@ class TrainState:
         return cls(
             stored["step"], stored["best_step"], stored["best_score"], history, dict(stored.get("timestamps", []))
         )
+
+
+ReportHandler = Callable[[TrainState, int], None]  # takes the state and the total number of steps

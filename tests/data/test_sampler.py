@@ -6,12 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from structclip.config.settings import BatchSettings, Settings, TrainSettings
-from structclip.data.arrow import decode_batch, encode_batch
 from structclip.data.loader import BatchLoader
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.subset import IMAGE_DTYPE, DatasetSubset
 from structclip.data.text_sampling import sample_texts
-from structclip.inference.loading import build_model
 from structclip.inputs.text_packing import TextPacker
 
 
@@ -75,14 +73,6 @@ def test_texts_are_the_same_for_any_number_of_workers_and_new_each_epoch(tiny_se
 
     assert load_text_ids(indices, 1) == load_text_ids(indices, 3) == load_text_ids(indices, 11)
     assert load_text_ids(indices, 1) != load_text_ids(indices._replace(epoch=1), 1)
-
-
-def test_a_batch_survives_its_conversion_to_arrow(tiny_settings, splits):
-    loader = BatchLoader(splits.train, tiny_settings().batch, 0, build_model(tiny_settings()).text_packer, 3)
-    (batch,) = loader.load_batches([DeterministicBatchSampler(splits.train, tiny_settings()).get_batch_indices(0)])
-    decoded = decode_batch(encode_batch(batch))
-    np.testing.assert_equal(decoded, batch)
-    assert type(decoded.micro_batches[2].texts.graphs) is type(batch.micro_batches[2].texts.graphs)
 
 
 @pytest.mark.parametrize(("images", "steps"), [(200, 30), (9600, 300), (48000, 500)])

@@ -13,8 +13,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-import structclip.distributed  # noqa: F401  keeps Ray on loopback; must come before Ray's import
-
 BIN = Path(sys.executable).parent
 
 

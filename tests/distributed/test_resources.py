@@ -22,7 +22,7 @@ def test_workers_fit_and_leave_room_for_a_data_task(cpus, data):
 
 def test_by_default_every_gpu_trains():
     assert plan_workers([{"CPU": 16}, {"CPU": 8, "GPU": 4}], None) == WorkerConfig(4, True, 1, 0.5, 5)
-    assert plan_workers([{"CPU": 2}], None) == WorkerConfig(1, False, 2, 1)
+    assert plan_workers([{"CPU": 2}], None) == WorkerConfig(1, False, 2, 1, is_single_node=True)
 
 
 @pytest.mark.parametrize(("cpu_count", "gpu_count", "expected"), [(16, 1, 15), (96, 8, 11), (2, 2, 1), (128, 1, 16)])

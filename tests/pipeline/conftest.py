@@ -28,6 +28,7 @@ def run_stages(tiny_overrides, empty_mlflow_store, tmp_path):
         request = request or load_request(
             "default", [*tiny_overrides, "train.max_steps=2", "train.validations=1", *changes]
         )
+        request = directory.guard.resolve_settings(request)
         suite = BenchmarkSuite.from_benchmarks([], dataset.manifest.format_version)
         with MlflowLogger(f"sqlite:///{store}", directory.root, "run") as tracker:
             result = train(

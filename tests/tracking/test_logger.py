@@ -36,10 +36,8 @@ def build_state(step_count):
 
 def test_streamed_points_are_neither_doubled_nor_lost(directory):
     with open_logger(directory) as tracker:
-        (stream,) = tracker.create_metric_streamers()
-        stream(build_state(2), 4)
+        tracker.stream_metrics(build_state(2), 4)
         tracker.record.state = build_state(4)  # without waiting for the points on their way
-    mlflow.flush_async_logging()
     history = mlflow.MlflowClient(tracker.uri).get_metric_history(tracker.run_id, "loss")
     assert sorted(point.step for point in history) == [1, 2, 3, 4]
 
@@ -110,7 +108,7 @@ def test_an_outage_stops_nothing_and_says_how_to_log_later(directory, caplog, mo
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with open_logger(directory, f"http://user:hun/ter2@127.0.0.1:{unused.getsockname()[1]}") as tracker:
-            assert tracker.create_metric_streamers() == []
+            tracker.stream_metrics(build_state(2), 4)
     instructions = tracker.format_ui_instructions()
     assert "logs when it is back" in caplog.text and "safe; run the same command again" in instructions
     assert "hun" not in caplog.text + instructions

@@ -1,12 +1,14 @@
-"""Forward the log records of Ray's processes to the driver's handlers."""
+"""A queue from Ray's processes to the driver, for log records and training reports."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler, QueueListener
+from typing import Any
 
+import ray
 from ray.exceptions import RayError
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -15,24 +17,29 @@ logger = logging.getLogger("structclip")
 
 
 class _DriverListener(QueueListener):
-    def dequeue(self, block: bool) -> logging.LogRecord:
+    def __init__(self, queue: Queue, handle_report: Callable[[Any], None]) -> None:
+        super().__init__(queue)
+        self._handle_report = handle_report
+
+    def dequeue(self, block: bool) -> Any:
         try:
             return super().dequeue(block)
         except RayError:  # Ctrl-C can reach the queue's actor first
-            return None  # type: ignore[return-value]
+            return None
 
-    def handle(self, record: logging.LogRecord) -> None:
-        logger.handle(record)
+    def handle(self, record: Any) -> None:
+        if not isinstance(record, logging.LogRecord):
+            self._handle_report(record)
+        elif logger.isEnabledFor(record.levelno):
+            logger.handle(record)
 
 
 @contextmanager
-def receive_logs() -> Iterator[Queue]:
-    """On the driver: yield a queue for `send_logs`, and handle its records until the block ends."""
-    import ray
-
+def receive_messages(handle_report: Callable[[Any], None]) -> Iterator[Queue]:
+    """On the driver: yield a queue. Its log records go to the logger, and all else to `handle_report`."""
     on_driver_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_driver_node})
-    listener = _DriverListener(queue)
+    listener = _DriverListener(queue, handle_report)
     listener.start()
     try:
         yield queue
