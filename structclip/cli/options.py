@@ -24,6 +24,12 @@ model_option = click.option(
     "--model", metavar="M", required=True, help="A model directory, an MLflow URI, openai, or ARCHITECTURE:WEIGHTS."
 )
 out_option = click.option("--out", metavar="DIR", required=True, help="A directory or S3 URI. Use it again to resume.")
+exclude_option = click.option(
+    "--exclude", metavar="PATTERN", multiple=True, help="Leave out files and directories, as in .gitignore. Repeatable."
+)
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="The encoding of text that is not UTF-8, such as cp1251 or gbk."
+)
 data_options = _combine_options(
     click.option(
         "--data", metavar="PATH", multiple=True, required=True, help="A caption file or directory. Repeatable."
