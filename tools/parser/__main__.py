@@ -10,11 +10,13 @@ from typing import TextIO
 import click
 
 from structclip.errors import StructclipError
+from structclip.graphs.cues import CUE_WORDS
 from structclip.graphs.parser import DEFAULT_WEIGHTS_DIRECTORY
 from tools.factual import read_factual
 from tools.parser.align import Aligner
 from tools.parser.examples import ParserExample
 from tools.parser.pretrained_features import build_word_vectors, tag_captions
+from tools.parser.queries import TEMPLATE_WORDS
 from tools.parser.train import ParserTrainer, get_frequent_items
 
 VOCABULARY_SIZE, VECTOR_WIDTH = 14_000, 128
@@ -29,7 +31,7 @@ VOCABULARY_SIZE, VECTOR_WIDTH = 14_000, 128
     default=DEFAULT_WEIGHTS_DIRECTORY,
     help="[default: the package]",
 )
-@click.option("--epochs", type=click.IntRange(1), default=22, show_default=True)
+@click.option("--epochs", type=click.IntRange(1), default=14, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 @click.option("--hold-out", is_flag=True, help="Exclude one image in 25 from training, for validation.")
 def rebuild_parser(factual: str, sentences: TextIO, out: Path, epochs: int, seed: int, hold_out: bool) -> None:
@@ -43,7 +45,8 @@ def rebuild_parser(factual: str, sentences: TextIO, out: Path, epochs: int, seed
     aligned = (aligner.align(words, row.facts) for row, words in zip(rows, sentence_words, strict=False) if words)
     examples = [example for example in aligned if example]
     examples += [ParserExample(words, has_graph=False) for words in sentence_words[len(rows) :] if words]
-    training_words = get_frequent_items((word.text for example in examples for word in example.words), 2)
+    frequent_words = get_frequent_items((word.text for example in examples for word in example.words), 2)
+    training_words = list(dict.fromkeys([*frequent_words, *TEMPLATE_WORDS, *sorted(CUE_WORDS)]))
     words, vectors = build_word_vectors(training_words, VOCABULARY_SIZE, VECTOR_WIDTH)
     trainer = ParserTrainer(examples, words, aligner.build_name_tables())
     trainer.save(trainer.train(vectors, len(training_words), epochs, seed), out)
@@ -51,5 +54,5 @@ def rebuild_parser(factual: str, sentences: TextIO, out: Path, epochs: int, seed
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("structclip").setLevel(logging.INFO)
+    logging.getLogger("tools").setLevel(logging.INFO)
     rebuild_parser()

@@ -13,6 +13,8 @@ class Word:
     text: str
     tag: str
     role: Role = Role.OTHER
+    is_cue: bool | None = None
+    """For a negation word, whether it is about the image. None if that is not labelled."""
 
 
 def parse_tagged_words(tagged_text: str) -> list[Word]:
@@ -36,7 +38,7 @@ class ParserExample:
     words: list[Word]
     edges: list[WordEdge] = field(default_factory=list)
     has_graph: bool = True
-    """False for a sentence that supervises only the part-of-speech tags."""
+    """False for a sentence that supervises only the part-of-speech tags and the cues."""
 
     @property
     def objects(self) -> list[Word]:

@@ -7,21 +7,23 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy, dropout, relu
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, relu
 
 from structclip.graphs.network import MAX_RELATIVE_DISTANCE, QUANTIZATION_SCALE, Array, Role, get_distance_index
 
 WIDTH, PAIR_WIDTH, POINTER_WIDTH = 128, 192, 32
 IGNORE_INDEX = -100
+CUE_LOSS_WEIGHT = 2
 
 
 class SentenceBatch(NamedTuple):
-    """Sentences of equal length. `words`, `suffixes`, `tags` and `roles` are [sentences, length] ids."""
+    """Sentences of equal length. `words`, `suffixes`, `tags`, `roles` and `cues` are [sentences, length] ids."""
 
     words: torch.Tensor
     suffixes: torch.Tensor
     tags: torch.Tensor
     roles: torch.Tensor
+    cues: torch.Tensor
     pairs: torch.Tensor
     """[pairs, 5]: sentence index, head index, tail index, label and verb index."""
 
@@ -38,6 +40,7 @@ class ParserModel(nn.Module):
         )
         self.lstms = nn.ModuleList(nn.LSTM(n * WIDTH, WIDTH, batch_first=True, bidirectional=True) for n in (1, 2))
         self.role, self.tag = nn.Linear(2 * WIDTH, len(Role)), nn.Linear(2 * WIDTH, tags)
+        self.cue = nn.Linear(2 * WIDTH, 1)
         self.head, self.tail = nn.Linear(2 * WIDTH, PAIR_WIDTH), nn.Linear(2 * WIDTH, PAIR_WIDTH)
         self.label = nn.Linear(PAIR_WIDTH, labels)
         self.query, self.key = nn.Linear(PAIR_WIDTH, POINTER_WIDTH), nn.Linear(2 * WIDTH, POINTER_WIDTH)
@@ -55,9 +58,10 @@ class ParserModel(nn.Module):
         )
 
     def forward(self, batch: SentenceBatch) -> torch.Tensor:
+        """Return the loss per word of `batch`, summed over roles, tags, cues, pair labels and verbs."""
         # Word dropout trains the network to infer misspelled and rare words from their context.
-        """Return the loss per word of `batch`, summed over roles, tags, pair labels and verbs."""
-        noise = torch.rand(batch.words.shape)
+        is_labelled_cue = batch.cues != IGNORE_INDEX
+        noise = torch.rand(batch.words.shape) + is_labelled_cue
         states = self._embed(batch.words * (noise > 0.03), batch.words * (noise > 0.12))
         states = states + self.suffixes(batch.suffixes)
         for lstm in self.lstms:
@@ -80,6 +84,8 @@ class ParserModel(nn.Module):
             return cross_entropy(scores.flatten(0, -2).float(), targets.flatten(), reduction="sum")
 
         loss = sum_cross_entropy(self.role(states), batch.roles) + 0.4 * sum_cross_entropy(self.tag(states), batch.tags)
+        cue_scores, cue_targets = self.cue(states[is_labelled_cue])[:, 0], batch.cues[is_labelled_cue].float()
+        loss = loss + CUE_LOSS_WEIGHT * binary_cross_entropy_with_logits(cue_scores, cue_targets, reduction="sum")
         return (
             loss + sum_cross_entropy(self.label(features), labels) + sum_cross_entropy(verb_scores, verbs[has_verb])
         ) / batch.words.numel()

@@ -32,18 +32,19 @@ def tag_captions(captions: Sequence[str]) -> list[list[Word]]:
 def build_word_vectors(training_words: Sequence[str], size: int, width: int) -> tuple[list[str], torch.Tensor]:
     """Return a vocabulary of `size` words and their [size, width] vectors, reduced by PCA.
 
-    The vocabulary is `training_words` followed by BERT's most frequent other words.
+    The vocabulary is `training_words` followed by BERT's most frequent other words that LemmInflect knows.
     """
     from huggingface_hub import hf_hub_download
+    from lemminflect import getAllLemmas
     from safetensors import safe_open
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(BERT, "tokenizer.json"))
     with safe_open(hf_hub_download(BERT, "model.safetensors"), "pt") as file:
         token_embeddings = file.get_tensor("bert.embeddings.word_embeddings.weight")
-    # BERT's short words are often foreign ones, which would make a foreign caption count as English.
+    # BERT's vocabulary has names and foreign words, which would make a foreign caption count as English.
     vocabulary_by_id = sorted(tokenizer.get_vocab().items(), key=lambda item: item[1])
-    other_words = [word for word, _ in vocabulary_by_id if len(word) > 4 and word.isascii() and word.isalpha()]
+    other_words = [word for word, _ in vocabulary_by_id if len(word) > 2 and word.isalpha() and getAllLemmas(word)]
     words = list(dict.fromkeys([*training_words, *other_words]))[:size]
     encoded = tokenizer.encode_batch(words, add_special_tokens=False)
     vectors = torch.stack([token_embeddings[encoding.ids or [0]].mean(0) for encoding in encoded])

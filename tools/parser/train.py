@@ -20,10 +20,11 @@ from structclip.graphs.tagger import SUFFIX_LENGTH
 from tools.parser.compose import Composer
 from tools.parser.examples import ParserExample
 from tools.parser.model import IGNORE_INDEX, ParserModel, SentenceBatch
+from tools.parser.queries import QuerySampler
 
 BATCH_WORDS = 512
 LEARNING_RATE = 6e-3
-COMPOSED_FRACTION, TAG_ONLY_FRACTION = 0.4, 0.15
+COMPOSED_FRACTION, TAG_ONLY_FRACTION, QUERY_FRACTION = 0.35, 0.07, 0.55
 """The number of sentences of each kind in an epoch, relative to the number from FACTUAL."""
 
 logger = logging.getLogger(__name__)
@@ -56,10 +57,12 @@ class ParserTrainer:
         model = ParserModel(vectors, trained_word_count, len(self._suffixes), len(self._tags), len(self._labels))
         optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.04, fused=True)
         composer = Composer(self._graphs, CanonicalNames(**self._names), rng)
+        sampler = QuerySampler([*self._graphs, *self._tag_only], list(self._words), rng)
         for epoch in range(epochs):
             composed = [composer.compose_sentence() for _ in range(int(COMPOSED_FRACTION * len(self._graphs)))]
             tag_only = rng.sample(self._tag_only, min(len(self._tag_only), int(TAG_ONLY_FRACTION * len(self._graphs))))
-            groups, loss_sum = _group_by_length([*self._graphs, *composed, *tag_only], rng), 0.0
+            queries = [sampler.sample_query() for _ in range(int(QUERY_FRACTION * len(self._graphs)))]
+            groups, loss_sum = _group_by_length([*self._graphs, *composed, *tag_only, *queries], rng), 0.0
             for step, group in enumerate(groups):
                 progress = (epoch + step / len(groups)) / epochs
                 optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(progress / 0.02, 1 - progress)
@@ -78,9 +81,11 @@ class ParserTrainer:
         for sentence, example in enumerate(examples):
             for word in example.words:
                 ids = self._words.get(word.text, 0), self._suffixes.get(word.text[-SUFFIX_LENGTH:], 0)
-                words.append(
-                    (*ids, self._tags.get(word.tag, IGNORE_INDEX), word.role if example.has_graph else IGNORE_INDEX)
-                )
+                role = word.role if example.has_graph else IGNORE_INDEX
+                cue = IGNORE_INDEX if word.is_cue is None else int(word.is_cue)
+                words.append((*ids, self._tags.get(word.tag, IGNORE_INDEX), role, cue))
+            if not example.has_graph:
+                continue
             word_indices = {word: index for index, word in enumerate(example.words)}
             edges = {(edge.head, edge.tail): edge for edge in reversed(example.edges)}
             nodes = [word for word in example.words if word.role in (Role.OBJECT, Role.ATTRIBUTE)]
@@ -92,7 +97,7 @@ class ParserTrainer:
                         if not edge.label or edge.label.split()[0] in PREPOSITIONS:
                             verb = word_indices[edge.verb or head]
                     pairs.append((sentence, word_indices[head], word_indices[tail], label, verb))
-        columns = torch.tensor(words).view(len(examples), -1, 4).unbind(-1)
+        columns = torch.tensor(words).view(len(examples), -1, 5).unbind(-1)
         return SentenceBatch(*columns, pairs=torch.tensor(pairs, dtype=torch.long).view(-1, 5))  # type: ignore[misc]
 
     def save(self, model: ParserModel, directory: Path) -> None:
