@@ -24,7 +24,7 @@ def compute_f1(expected, actual):
 def print_sample(parser, lines, seed):
     """Print one random negative of each caption that has any, as tab-separated caption, kind and negative."""
     graphs, rng = parser.parse(lines), random.Random(seed)
-    negatives = Rewriter(parser, seed).negatives([[graph] for graph in graphs], SEMANTIC_KINDS, 2, corpus=graphs)
+    negatives = Rewriter(parser, seed).negatives([[graph] for graph in graphs], SEMANTIC_KINDS, 2)
     for line, [rewrites] in zip(lines, negatives, strict=True):
         if rewrites:
             rewrite = rng.choice(rewrites)
@@ -38,7 +38,7 @@ def print_statistics(parser, lines, seed):
         start_time = time.process_time()
         graphs = parser.parse(lines[start : start + _BATCH_SIZE])
         images = [[graph] for graph in graphs]
-        batch_negatives = rewriter.negatives(images, SEMANTIC_KINDS, 2, corpus=graphs)
+        batch_negatives = rewriter.negatives(images, SEMANTIC_KINDS, 2)
         seconds += time.process_time() - start_time
         for [negatives], [positives] in zip(batch_negatives, rewriter.positives(images, 4), strict=True):
             kinds = {rewrite.kind for rewrite in negatives + positives}

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("captions", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each caption.")
-@click.option("--kind", "kinds", multiple=True, help="Only this kind; repeat for more. [default: all but swap_random]")
+@click.option(
+    "--kind", "kinds", multiple=True, help="Only this kind, or module:Class; repeatable. [default: all but swap_random]"
+)
 @click.option("--per-kind", type=click.IntRange(1), help="Limit for each kind. [default: one for each position]")
 @click.option("--positives", type=click.IntRange(0), default=0, help="Also show up to this many true paraphrases.")
 @click.option("--same-image", is_flag=True, help="The captions describe one image: contradict them all.")
@@ -46,7 +48,7 @@ def negatives(
     for batch in [list(chain.from_iterable(batches))] if same_image else batches:
         graphs = parser.parse(batch)
         images = [graphs] if same_image else [[graph] for graph in graphs]
-        results = {"negatives": rewriter.negatives(images, kinds or SEMANTIC_KINDS, per_kind, corpus=graphs)}
+        results = {"negatives": rewriter.negatives(images, kinds or SEMANTIC_KINDS, per_kind)}
         if positives:
             results["positives"] = rewriter.positives(images, positives)
         by_caption = {group: list(chain.from_iterable(by_image)) for group, by_image in results.items()}

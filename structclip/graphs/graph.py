@@ -100,7 +100,9 @@ class SceneGraph:
         text = self.caption
         for start, stop in reversed(self.negated_spans):
             if start:
-                text = text[: self.offsets[start - 1][1]] + text[self.offsets[stop - 1][1] :]
+                begin, end = self.offsets[start - 1][1], self.offsets[stop - 1][1]
+                has_open_quote = text.count('"', begin, end) % 2
+                text = text[:begin] + text[end:].removeprefix('"' * has_open_quote)
             elif stop < len(self.words):
                 text = text[: self.offsets[0][0]] + text[self.offsets[stop - 1][1] :].lstrip()
             else:

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 
 from structclip.graphs import Triple
 from structclip.graphs.assemble import CanonicalNames
-from structclip.negatives.corpus import CorpusIndex
 from structclip.negatives.counts import CooccurrenceCounts
 from structclip.negatives.image_facts import ImageFacts
 from structclip.negatives.sentence import Sentence, Splice
@@ -51,7 +50,6 @@ class RewriteContext:
     """The words of the whole caption, which can have several sentences."""
     facts: ImageFacts
     counts: CooccurrenceCounts
-    corpus: CorpusIndex
     names: CanonicalNames
     rng: random.Random
 

@@ -36,6 +36,15 @@ def singularize(noun: str) -> str:
 
 
 @lru_cache(maxsize=1 << 14)
+def is_singular_noun(word: str) -> bool:
+    """Return whether the dictionary has the lowercase `word` as a singular noun, and not as an adjective."""
+    from lemminflect import getAllLemmas
+
+    lemmas = getAllLemmas(word)
+    return lemmas.get("NOUN", ())[:1] == (word,) and "ADJ" not in lemmas
+
+
+@lru_cache(maxsize=1 << 14)
 def pluralize(noun: str) -> str:
     """Return the singular noun phrase `noun` with its last word in the plural."""
     from lemminflect import getInflection

@@ -6,9 +6,17 @@ from collections.abc import Container
 
 from structclip.graphs import SceneGraph
 from structclip.graphs.english import PREPOSITIONS, parse_word_set
-from structclip.negatives.inflection import singularize
-from structclip.negatives.lexicon.domains import PRODUCT_ATTRIBUTES, PRODUCT_NOUNS
-from structclip.negatives.lexicon.nouns import IMAGE_NOUNS, NOUN_CATEGORIES
+from structclip.graphs.graph import Span
+from structclip.negatives.inflection import is_singular_noun, singularize
+from structclip.negatives.lexicon.adjectives import COLORS, NUMERALS
+from structclip.negatives.lexicon.domains import (
+    DEPARTMENTS,
+    PRODUCT_ATTRIBUTES,
+    PRODUCT_COLORS,
+    PRODUCT_MARKERS,
+    PRODUCT_NOUNS,
+)
+from structclip.negatives.lexicon.nouns import IMAGE_NOUNS, NOUN_CATEGORIES, is_person
 from structclip.negatives.style import Style, is_title_case
 
 _POSITION_WORDS = parse_word_set(
@@ -21,6 +29,7 @@ _IMAGE_WORDS = IMAGE_NOUNS | {"frame"}
 _FUNCTION_WORDS = PREPOSITIONS | parse_word_set(
     "a an the this these some several many no one two three four five there"
 )
+_COLOR_NAME_ADJECTIVES = parse_word_set("royal hot off sterling neon electric dusty burnt")
 _SCOPE_BOUNDARIES = parse_word_set("; but while whereas although")
 
 
@@ -63,11 +72,29 @@ def find_position_words(graph: SceneGraph) -> set[int]:
     }
 
 
+def find_color_names(graph: SceneGraph, name_words: Container[int]) -> list[Span]:
+    """Return the spans of two-word color names, which are edited whole or not at all: "bottle green", "navy blue".
+
+    A color precedes the nouns that modify an object, so a noun or a color directly before it is part of its name.
+    """
+
+    def starts_name(index: int) -> bool:
+        word = graph.words[index]
+        if word in COLORS or word in PRODUCT_COLORS or word in _COLOR_NAME_ADJECTIVES:
+            return word != "off" or graph.words[index + 1] == "white"
+        is_other_class = word in _FUNCTION_WORDS or word in NUMERALS or word in DEPARTMENTS or word.endswith("ing")
+        is_verb = graph.tags[index][0] == "V" and index and graph.tags[index - 1] in ("NNS", "TO")
+        return not is_other_class and not is_verb and is_singular_noun(word) and (word == "baby" or not is_person(word))
+
+    indices = [index for index, word in enumerate(graph.words[1:]) if word in COLORS and index not in name_words]
+    return [(index, index + 2) for index in indices if starts_name(index)]
+
+
 def find_name_words(graph: SceneGraph, style: Style, vocabulary: Container[str]) -> set[int]:
     """Return the indices of the words of proper names and brands, judged by letter case and by `vocabulary`."""
     words, caption = graph.words, graph.caption
     if style is Style.TITLE:
-        return _find_brand_words(graph)
+        return _find_brand_words(graph, vocabulary)
     if caption.isupper() or (caption[1:].islower() and words[0] in vocabulary):
         return set()
     if is_title_case(caption):
@@ -90,7 +117,7 @@ def find_name_words(graph: SceneGraph, style: Style, vocabulary: Container[str])
     }
 
 
-def _find_brand_words(graph: SceneGraph) -> set[int]:
+def _find_brand_words(graph: SceneGraph, vocabulary: Container[str]) -> set[int]:
     """Return the indices of a title's brand, which comes first or after "by", and can look like a term: "Red Wing"."""
     words = graph.words
     indices = {index + offset for index, word in enumerate(words) if word == "by" for offset in (1, 2)}
@@ -100,7 +127,9 @@ def _find_brand_words(graph: SceneGraph) -> set[int]:
         texts = (graph.caption[start:stop].partition("-")[0] for start, stop in graph.offsets)
         indices.update(index for index, text in enumerate(texts) if any(map(str.isupper, text[1:])))
     is_term = [word in PRODUCT_ATTRIBUTES.compatible or word in PRODUCT_NOUNS.compatible for word in words[:2]]
-    if all(is_term):
+    has_shop_words = not (DEPARTMENTS | PRODUCT_MARKERS | {"'s"}).isdisjoint(words)
+    names_product = not PRODUCT_NOUNS.compatible.keys().isdisjoint((words[-1], singularize(words[-1])))
+    is_alt_text = words[0] in vocabulary and not has_shop_words and not names_product
+    if all(is_term) or is_alt_text:
         return indices
-    is_department = words[0] in ("men", "women", "mens", "womens", "unisex", "kids", "boys", "girls")
-    return indices | ({0} if is_department or len(words) < 4 else {0, 1})
+    return indices | ({0} if words[0] in DEPARTMENTS or len(words) < 4 else {0, 1})

@@ -51,8 +51,10 @@ def replace_attribute(context: RewriteContext) -> Iterator[CandidateEdit]:
         if replacement := context.sample(
             get_attribute_choices(context.counts, word, noun), partial(is_excluded_attribute, context, others)
         ):
+            start = sentence.extend_to_color_name(start, attribute.stop)[0]
             name = " ".join([*sentence.words[attribute.start : start], replacement])
-            yield CandidateEdit([(start, attribute.stop, replacement)], sentence.build_renamed_triples(attribute, name))
+            triples = sentence.build_renamed_triples(attribute, name) if start >= attribute.start else None
+            yield CandidateEdit([(start, attribute.stop, replacement)], triples)
 
 
 def is_excluded_attribute(context: RewriteContext, existing_attributes: set[str], attribute: str) -> bool:

@@ -7,7 +7,7 @@ import logging
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from structclip.errors import StructclipError
@@ -15,17 +15,19 @@ from structclip.fingerprints import compute_fingerprint
 from structclip.graphs import Parser, SceneGraph, Triple
 from structclip.negatives.context import RewriteContext
 from structclip.negatives.context_window import Tokenize, count_visible_characters
-from structclip.negatives.corpus import CorpusIndex
 from structclip.negatives.counts import COUNTS_FILE, CooccurrenceCounts
+from structclip.negatives.custom import CustomNegative, load_custom_negatives
 from structclip.negatives.image_facts import ImageFacts
 from structclip.negatives.kinds import NEGATIVE_KINDS
 from structclip.negatives.rules import NEGATIVE_RULES, POSITIVE_RULES, Rule
 from structclip.negatives.sentence import Sentence
-from structclip.negatives.style import Style, classify_style
+from structclip.negatives.style import classify_style
+from structclip.plugins import is_plugin_address
 
-_RULES_REVISION = 2
+_RULES_REVISION = 3
 """Increment it when a change to the rules or the lexicon alters the rewrites."""
 _MAX_PASSES = 50
+_MAX_CUSTOM_NEGATIVES = 50
 
 logger = logging.getLogger(__name__)
 
@@ -95,9 +97,10 @@ _Generate = Callable[[_CaptionEditor], Iterable[_PendingRewrite]]
 
 
 def _build_negative_generator(kinds: Sequence[str], per_kind: int | None) -> _Generate:
-    if unknown_kinds := sorted(set(kinds) - set(NEGATIVE_KINDS)):
+    if unknown_kinds := sorted({kind for kind in kinds if kind not in NEGATIVE_KINDS and not is_plugin_address(kind)}):
         raise StructclipError(
-            f"unknown kind of negative {', '.join(unknown_kinds)}: choose from {', '.join(NEGATIVE_KINDS)}"
+            f"unknown kind of negative {', '.join(unknown_kinds)}: choose from {', '.join(NEGATIVE_KINDS)}, "
+            "or give module:Class"
         )
     rule_groups = [[rule for rule in NEGATIVE_RULES if rule.kind == kind] for kind in NEGATIVE_KINDS if kind in kinds]
     pass_count = 1 if per_kind is None else min(per_kind, _MAX_PASSES)
@@ -131,6 +134,7 @@ class Rewriter:
 
     def __init__(self, parser: Parser, seed: int = 0, reparse: bool = False) -> None:
         self._parser, self._seed, self._reparse, self._counts = parser, seed, reparse, CooccurrenceCounts()
+        self._custom_negatives: dict[str, CustomNegative] = {}
         counts_digest = hashlib.sha256(COUNTS_FILE.read_bytes()).hexdigest()
         self.fingerprint = compute_fingerprint([parser.fingerprint, seed, reparse, counts_digest, _RULES_REVISION])
 
@@ -141,20 +145,18 @@ class Rewriter:
         per_kind: int | None = None,
         *,
         tokenize: Tokenize | None = None,
-        corpus: Iterable[SceneGraph] = (),
     ) -> list[list[list[Rewrite]]]:
         """Return the negatives of each caption, indexed by image and then by caption.
 
         Args:
             images: the caption graphs of each image.
-            kinds: names from `NEGATIVE_KINDS`.
+            kinds: names from `NEGATIVE_KINDS`, or the `module:Class` of a `CustomNegative`.
             per_kind: the most negatives of one kind for a caption. With None, one for each editable position.
             tokenize: the model's tokenizer, which truncates to its context; no edit falls past the context. The
                 default is an estimate of CLIP's.
-            corpus: graphs of the dataset's captions, in any order. They supply replacement words for product titles and
-                specialist captions where the lexicon has none.
         """
-        return self._rewrite_images(images, [_build_negative_generator(kinds, per_kind)], tokenize, corpus)[0]
+        [negatives] = self._rewrite_images(images, [_build_negative_generator(kinds, per_kind)], tokenize)
+        return self._add_custom_negatives(negatives, images, kinds, per_kind, tokenize)
 
     def positives(
         self, images: Sequence[Sequence[SceneGraph]], per_caption: int, *, tokenize: Tokenize | None = None
@@ -163,36 +165,65 @@ class Rewriter:
 
         `images`, `tokenize` and the indexing of the result are as for `negatives`.
         """
-        return self._rewrite_images(images, [_build_positive_generator(per_caption)], tokenize, ())[0]
+        return self._rewrite_images(images, [_build_positive_generator(per_caption)], tokenize)[0]
 
     def generate_negatives_and_positives(
         self, images: Sequence[Sequence[SceneGraph]], kinds: Sequence[str], per_kind: int, tokenize: Tokenize
     ) -> list[list[list[list[Rewrite]]]]:
-        """Return `negatives` with `images` as the corpus, and 2 * `per_kind` `positives`, from one analysis."""
+        """Return `negatives` and 2 * `per_kind` `positives`, from one analysis."""
         generators = [_build_negative_generator(kinds, per_kind), _build_positive_generator(2 * per_kind)]
-        return self._rewrite_images(images, generators, tokenize, chain.from_iterable(images))
+        negatives, positives = self._rewrite_images(images, generators, tokenize)
+        return [self._add_custom_negatives(negatives, images, kinds, per_kind, tokenize), positives]
 
-    def _build_sentences(self, graph: SceneGraph, style: Style) -> list[Sentence]:
+    def _add_custom_negatives(
+        self,
+        negatives: list[list[list[Rewrite]]],
+        images: Sequence[Sequence[SceneGraph]],
+        kinds: Sequence[str],
+        per_kind: int | None,
+        tokenize: Tokenize | None,
+    ) -> list[list[list[Rewrite]]]:
+        """Append the negatives of the custom `kinds` to `negatives`, and return it."""
+        for kind, custom_class in load_custom_negatives(kinds).items():
+            if kind not in self._custom_negatives:
+                self._custom_negatives[kind] = custom_class()
+            pending = [
+                (rewrites, text)
+                for graphs, image_negatives in zip(images, negatives, strict=True)
+                for graph, rewrites in zip(graphs, image_negatives, strict=True)
+                for text in self._generate_custom_texts(kind, graph, graphs, tokenize)[:per_kind]
+            ]
+            for (rewrites, text), graph in zip(pending, self._parser.parse([text for _, text in pending]), strict=True):
+                rewrites.append(Rewrite(text, kind, graph.triples))
+        return negatives
+
+    def _generate_custom_texts(
+        self, kind: str, graph: SceneGraph, image_graphs: Sequence[SceneGraph], tokenize: Tokenize | None
+    ) -> list[str]:
+        """Return the distinct negatives of `kind` that the model can tell from every caption of the image."""
+        rng = random.Random(f"{self._seed} {graph.caption}")
+        try:
+            result = self._custom_negatives[kind].generate_negatives(graph, image_graphs, rng)
+            texts = list(islice(result, _MAX_CUSTOM_NEGATIVES))
+        except Exception as error:
+            raise StructclipError(f"the kind of negative {kind} failed on {graph.caption!r}: {error!r}") from error
+        if isinstance(result, str) or not all(isinstance(text, str) for text in texts):
+            raise StructclipError(f"{kind}.generate_negatives must return an iterable of strings, not {result!r}")
+        texts = [*(each.caption for each in image_graphs), *filter(str.strip, texts)]
+        keys = [*map(tuple, tokenize(texts) if tokenize else (text.lower().split() for text in texts))]
+        return [
+            text for index, text in enumerate(texts) if index >= len(image_graphs) and keys[index] not in keys[:index]
+        ]
+
+    def _build_sentences(self, graph: SceneGraph) -> list[Sentence]:
+        style = classify_style(graph, self._parser.vocabulary, self._counts)
         return [Sentence(part, offset, style, self._parser.vocabulary) for offset, part in graph.get_sentences()]
 
-    def _classify_style(self, graph: SceneGraph) -> Style:
-        return classify_style(graph, self._parser.vocabulary, self._counts)
-
-    def _iter_domain_sentences(self, graphs: Iterable[SceneGraph]) -> Iterator[Sentence]:
-        for graph in graphs:
-            if not graph.problem and (style := self._classify_style(graph)) in (Style.TITLE, Style.SPECIALIST):
-                yield from self._build_sentences(graph, style)
-
     def _rewrite_images(
-        self,
-        images: Sequence[Sequence[SceneGraph]],
-        generators: Sequence[_Generate],
-        tokenize: Tokenize | None,
-        corpus: Iterable[SceneGraph],
+        self, images: Sequence[Sequence[SceneGraph]], generators: Sequence[_Generate], tokenize: Tokenize | None
     ) -> list[list[list[list[Rewrite]]]]:
         """Return the rewrites, indexed by generator, image and caption."""
-        index = CorpusIndex(self._iter_domain_sentences(corpus))
-        pending = [self._rewrite_captions(graphs, generators, tokenize, index) for graphs in images]
+        pending = [self._rewrite_captions(graphs, generators, tokenize) for graphs in images]
         return [self._complete_triples([image[row] for image in pending]) for row in range(len(generators))]
 
     def _complete_triples(self, pending: list[list[list[_PendingRewrite]]]) -> list[list[list[Rewrite]]]:
@@ -210,16 +241,10 @@ class Rewriter:
         ]
 
     def _rewrite_captions(
-        self,
-        graphs: Sequence[SceneGraph],
-        generators: Sequence[_Generate],
-        tokenize: Tokenize | None,
-        corpus: CorpusIndex,
+        self, graphs: Sequence[SceneGraph], generators: Sequence[_Generate], tokenize: Tokenize | None
     ) -> list[list[list[_PendingRewrite]]]:
         """Return the rewrites of one image, indexed by generator and caption."""
-        captions = [
-            [] if graph.problem else self._build_sentences(graph, self._classify_style(graph)) for graph in graphs
-        ]
+        captions = [[] if graph.problem else self._build_sentences(graph) for graph in graphs]
         facts = ImageFacts([graph.caption for graph in graphs], [each for sentences in captions for each in sentences])
         results: list[list[list[_PendingRewrite]]] = [[[] for _ in graphs] for _ in generators]
         for index, (graph, sentences) in enumerate(zip(graphs, captions, strict=True)):
@@ -229,7 +254,7 @@ class Rewriter:
             for generate, rewrites in zip(generators, results, strict=True):
                 rng = random.Random(f"{self._seed} {' '.join(graph.words)}")
                 contexts = [
-                    RewriteContext(sentence, graph.words, facts, self._counts, corpus, self._parser.names, rng)
+                    RewriteContext(sentence, graph.words, facts, self._counts, self._parser.names, rng)
                     for sentence in sentences
                 ]
                 try:

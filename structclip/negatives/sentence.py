@@ -8,12 +8,12 @@ from functools import cached_property
 
 from structclip.graphs import Attribute, Relation, SceneGraph, Triple
 from structclip.graphs.english import CONJUNCTIONS, COPULAS, RELATIVE_PRONOUNS, choose_article, parse_word_set
-from structclip.graphs.graph import build_triples
+from structclip.graphs.graph import Span, build_triples
 from structclip.graphs.tokens import to_lowercase
 from structclip.negatives.inflection import singularize
 from structclip.negatives.lexicon.adjectives import NUMERALS
 from structclip.negatives.lexicon.nouns import ABSTRACT_NOUNS, AMBIGUOUS_NOUNS, NOUN_CATEGORIES
-from structclip.negatives.protection import find_name_words, find_negated_words, find_position_words
+from structclip.negatives.protection import find_color_names, find_name_words, find_negated_words, find_position_words
 from structclip.negatives.style import Style, is_title_case
 
 Splice = tuple[int, int, str]
@@ -42,6 +42,7 @@ class Sentence:
         self.name_words = find_name_words(graph, style, vocabulary)
         self.protected_words = self.negated_words | self.position_words | self.name_words
         """Indices of the words that an edit may not change."""
+        self._color_names = find_color_names(graph, self.name_words)
 
         caption, first = graph.caption, graph.offsets[0][0]
         self._is_uppercase, self._is_title_case = caption.isupper(), is_title_case(caption)
@@ -67,8 +68,15 @@ class Sentence:
         """Return the part-of-speech tag of word `index`, or the empty string if `index` is out of range."""
         return self.tags[index] if 0 <= index < len(self.tags) else ""
 
+    def extend_to_color_name(self, start: int, stop: int) -> Span:
+        """Return the span `start:stop`, widened to include every color name that it overlaps."""
+        overlapping = [span for span in self._color_names if span[0] < stop and start < span[1]]
+        return (min(start, overlapping[0][0]), max(stop, overlapping[-1][1])) if overlapping else (start, stop)
+
     def allows_edit(self, splices: Sequence[Splice], may_edit: frozenset[int] = frozenset()) -> bool:
-        """Return whether `splices` leave every protected word that is not in `may_edit` as it is."""
+        """Return whether `splices` split no color name, and change no protected word that is not in `may_edit`."""
+        if self._color_names and any(self.extend_to_color_name(*splice[:2]) != splice[:2] for splice in splices):
+            return False
         if not self.protected_words:
             return True
         protected = (self.protected_words - may_edit) | self.name_words

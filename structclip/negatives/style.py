@@ -5,18 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Sequence
 from enum import Enum
+from itertools import pairwise
 
 from structclip.graphs import SceneGraph
 from structclip.graphs.english import COPULAS, PREPOSITIONS, parse_word_set
 from structclip.negatives.counts import TOTAL_KEY, CooccurrenceCounts
 from structclip.negatives.inflection import singularize
-from structclip.negatives.lexicon.domains import MEDICAL_MARKERS, OVERHEAD_MARKERS, PRODUCT_MARKERS, PRODUCT_NOUNS
+from structclip.negatives.lexicon.domains import (
+    DEPARTMENTS,
+    MEDICAL_MARKERS,
+    OVERHEAD_MARKERS,
+    PRODUCT_MARKERS,
+    PRODUCT_NOUNS,
+)
 from structclip.negatives.lexicon.nouns import NOUN_CATEGORIES
 
 _MAX_EVERYDAY_WORDS = 30
 _DETERMINERS = parse_word_set("a an the some his her their its this these there")
 _QUANTIFIERS = parse_word_set("two three four five six several many lots")
-_DEPARTMENTS = parse_word_set("men women boys girls kids unisex")
 _HEADLINE_MARKERS = parse_word_set("how why what")
 _WEB_TEXT_MARKERS = parse_word_set(
     """: | ; ( - \u2013 \u2014 you your our we my i vector illustration isolated royalty-free logo diagram infographic
@@ -82,8 +88,11 @@ def _ends_with_keywords(graph: SceneGraph) -> bool:
 
 def _is_product_title(graph: SceneGraph, nouns: Sequence[str]) -> bool:
     words = graph.words
-    if words[0] not in _DETERMINERS and not _DEPARTMENTS.isdisjoint(words[1:3]) and is_title_case(graph.caption):
-        return True
+    if is_title_case(graph.caption) and words[0] not in ("a", "an"):
+        # An article or a pronoun can be part of a product's name, so only a verb phrase makes such text a sentence.
+        has_verb_phrase = any(tag in ("VBG", "VBZ") and after in ("DT", "IN") for tag, after in pairwise(graph.tags))
+        if not DEPARTMENTS.isdisjoint(words[1:3]) or not (has_verb_phrase or COPULAS.intersection(words)):
+            return True
     if not _DETERMINERS.isdisjoint(words) or not COPULAS.isdisjoint(words) or graph.negated_spans:
         return False
     if is_title_case(graph.caption) or not PRODUCT_MARKERS.isdisjoint(words) or "'s" in words[:3]:

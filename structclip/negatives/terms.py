@@ -8,12 +8,11 @@ from functools import partial
 from structclip.graphs import Triple
 from structclip.graphs.english import CONJUNCTIONS, COPULAS, PREPOSITIONS, RELATIVE_PRONOUNS, parse_word_set
 from structclip.negatives.context import CandidateEdit, RewriteContext, WeightedChoices
-from structclip.negatives.corpus import iter_slots
 from structclip.negatives.inflection import pluralize, singularize
 from structclip.negatives.lexicon import domains
 from structclip.negatives.lexicon.adjectives import ADJECTIVES, COLORS, NUMERALS
 from structclip.negatives.lexicon.contrasts import Contrasts
-from structclip.negatives.lexicon.nouns import may_corefer
+from structclip.negatives.lexicon.nouns import NOUNS
 from structclip.negatives.sentence import Sentence
 from structclip.negatives.style import Style
 
@@ -24,27 +23,24 @@ _FIXED_EXPRESSIONS = parse_word_set(
     "matter scale blood wine pepper tea bowel intestine vessel cell gold plated sinus limits duct radiograph view"
 )
 """Words before which an adjective is part of a fixed term: "white matter", "small bowel", "normal limits"."""
-_COLOR_MODIFIERS = parse_word_set(
-    "sterling ruby navy sky royal olive mint forest sage rose hot jet off mustard wine baby midnight"
-)
 
 
 def replace_attribute_term(context: RewriteContext) -> Iterator[CandidateEdit]:
-    """Replace an adjective from a domain table or from the corpus: "axial CT" to "coronal CT"."""
+    """Replace an adjective from a domain table: "axial CT" to "coronal CT"."""
     return _replace_term(context, is_noun=False)
 
 
 def replace_object_term(context: RewriteContext) -> Iterator[CandidateEdit]:
-    """Replace a noun from a domain table or from the corpus: "left femur" to "left tibia"."""
+    """Replace a noun from a domain table: "left femur" to "left tibia"."""
     return _replace_term(context, is_noun=True)
 
 
 def _replace_term(context: RewriteContext, is_noun: bool) -> Iterator[CandidateEdit]:
-    """Use the corpus only if no table has a term of the sentence, because its replacements are less often fluent."""
     attribute_tables, noun_tables = _select_tables(context)
-    if any(_iter_terms(context.sentence, attribute_tables + noun_tables)):
-        return _replace_from_tables(context, noun_tables if is_noun else attribute_tables, is_noun)
-    return _replace_from_corpus(context, is_noun)
+    if context.sentence.style is Style.TITLE and not any(_iter_terms(context.sentence, noun_tables)):
+        # A title that names no product is usually the alt text of an everyday photograph.
+        attribute_tables, noun_tables = [*attribute_tables, ADJECTIVES], [NOUNS]
+    return _replace_from_tables(context, noun_tables if is_noun else attribute_tables, is_noun)
 
 
 def _select_tables(context: RewriteContext) -> tuple[list[Contrasts], list[Contrasts]]:
@@ -86,7 +82,11 @@ def _replace_from_tables(
             continue
         choices = WeightedChoices.from_weights((other, 1) for other in table.contradicting[term])
         if replacement := context.sample(choices, partial(_is_mentioned, context, table)):
-            edit = _build_edit(sentence, start, stop, pluralize(replacement) if is_plural else replacement)
+            edit = _build_edit(
+                sentence,
+                *sentence.extend_to_color_name(start, stop),
+                pluralize(replacement) if is_plural else replacement,
+            )
             if sentence.allows_edit(edit.splices):
                 yield edit
 
@@ -103,7 +103,7 @@ def _is_head_noun(sentence: Sentence, stop: int) -> bool:
 def _is_modifier(sentence: Sentence, start: int, stop: int) -> bool:
     """Return whether `words[start:stop]` describes something, and is not a noun or part of a fixed expression."""
     word, previous, following = sentence.words[start], sentence.get_word(start - 1), sentence.get_word(stop)
-    if following in _FIXED_EXPRESSIONS or previous in _COLOR_MODIFIERS or following in ("to", "-"):
+    if following in _FIXED_EXPRESSIONS or following in ("to", "-"):
         return False
     if word in ("black", "white") and {"black", "and", "white"} <= set(sentence.words[max(start - 2, 0) : stop + 2]):
         return False
@@ -115,24 +115,6 @@ def _is_modifier(sentence: Sentence, start: int, stop: int) -> bool:
         return sentence.tags[stop - 1] == "JJ" and not _is_head_noun(sentence, stop)  # "olive", "coral"
     is_noun = sentence.style is Style.PROSE and sentence.tags[stop - 1] != "JJ"
     return not is_noun and (not _is_head_noun(sentence, stop) or previous in COPULAS)
-
-
-def _replace_from_corpus(context: RewriteContext, is_noun: bool) -> Iterator[CandidateEdit]:
-    sentence = context.sentence
-    if sentence.style is Style.PROSE:
-        return
-    for index, slot in context.shuffle(pair for pair in iter_slots(sentence) if pair[1].is_noun == is_noun):
-        word = sentence.words[index]
-        choices = WeightedChoices.from_weights(context.corpus.find_replacements(word, slot))
-        if replacement := context.sample(choices, partial(_may_be_true, context, word)):
-            yield _build_edit(sentence, index, index + 1, replacement)
-
-
-def _may_be_true(context: RewriteContext, word: str, replacement: str) -> bool:
-    old, new = singularize(word), singularize(replacement)
-    tables = (ADJECTIVES, domains.PRODUCT_NOUNS, domains.MEDICAL_ATTRIBUTES, domains.MEDICAL_NOUNS)
-    is_compatible = any(table.are_compatible(old, new) or table.are_compatible(word, replacement) for table in tables)
-    return is_compatible or may_corefer(old, new) or context.facts.mentions_noun(new)
 
 
 def _build_edit(sentence: Sentence, start: int, stop: int, replacement: str) -> CandidateEdit:

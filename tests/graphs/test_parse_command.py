@@ -30,3 +30,12 @@ def test_negation_is_shown():
     assert result.stdout == "a man not wearing a hat\n  man\n    not wear -> hat\n  no hat\n\n"
     record = json.loads(CliRunner().invoke(parse, ["--json", "a man not wearing a hat"]).stdout)
     assert (record["triples"], record["negated_objects"]) == ([["man", "not wear", "hat"]], ["hat"])
+
+
+def test_counts_sides_and_alternatives_are_shown():
+    query = "at least two cats or a dog on the left"
+    record = json.loads(CliRunner().invoke(parse, ["--json", query]).stdout)
+    assert (record["counts"], record["sides"]) == ({"cats": [2, None]}, {"dog": "left"})
+    assert record["alternatives"] == [["cats", "dog"]]
+    lines = CliRunner().invoke(parse, [query]).stdout.splitlines()
+    assert lines[1:3] == ["  cats: count 2 or more", "  dog: left side, alternative to cats"]

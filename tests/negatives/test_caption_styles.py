@@ -140,13 +140,47 @@ def test_other_senses_of_left_and_right_are_not_exchanged(make_rewrites, caption
     assert [text for text in make_rewrites(caption) if find_directions(text) != find_directions(caption)] == []
 
 
-def test_specialist_captions_take_replacements_from_the_corpus(parser, rewriter):
-    graphs = parser.parse(["Radiograph of a fractured scaphoid", "Radiograph of a fractured patella", "A cat on a bed"])
-    images = [graphs[:1]]
-    assert rewriter.negatives(images, SEMANTIC_KINDS, 5) == [[[]]]
-    for corpus in (graphs, graphs[::-1]):
-        [[rewrites]] = rewriter.negatives(images, SEMANTIC_KINDS, 5, corpus=corpus)
-        assert [rewrite.text for rewrite in rewrites] == ["Radiograph of a fractured patella"]
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "antique little girl puppet",
+        "Yellow Tulip Spring Table Centerpiece",
+        "Dotted linen napkin ring",
+        "Old Brick Church",
+    ],
+)
+def test_a_short_alt_text_gets_a_negative(parser, rewriter, caption):
+    assert rewriter.negatives([parser.parse([caption])], SEMANTIC_KINDS, 2)[0][0]
+
+
+@pytest.mark.parametrize(
+    ("caption", "color"),
+    [
+        ("Norvane Men Charcoal Grey Track Jacket", "charcoal grey"),
+        ("Orbix Men Bottle Green Polo T-shirt", "bottle green"),
+        ("A brick red van is parked on a gravel drive.", "brick red"),
+        ("A woman in a canary yellow coat holds a black umbrella", "canary yellow"),
+        ("a navy blue shirt on a wooden chair", "navy blue"),
+    ],
+)
+def test_a_two_word_color_is_edited_whole(parser, rewriter, caption, color):
+    texts = [each.text.lower() for each in rewriter.negatives([parser.parse([caption])], SEMANTIC_KINDS, 5)[0][0]]
+    assert any(color not in text for text in texts)
+    assert [text for text in texts if color not in text and {*color.split()} & {*text.split()}] == []
+
+
+@pytest.mark.parametrize(
+    ("caption", "name"),
+    [
+        ("Threadly For Her Women Pleated Green Tunics", "Threadly For Her Women"),
+        ("Plant A Tree V-neck T-shirt", "Plant A Tree"),
+        ("Walk The Dog Cotton Hoodie", "Walk The Dog"),
+    ],
+)
+def test_a_title_with_an_article_or_a_pronoun_is_not_edited_as_a_scene(parser, rewriter, caption, name):
+    [[rewrites]] = rewriter.negatives([parser.parse([caption])], SEMANTIC_KINDS, 5)
+    assert rewrites
+    assert [rewrite.text for rewrite in rewrites if not rewrite.text.startswith(name)] == []
 
 
 def test_an_edit_changes_one_sentence_and_keeps_the_triples_of_the_others(parser, rewriter):

@@ -52,9 +52,8 @@ def test_one_analysis_gives_the_rewrites_of_separate_calls(parser, rewriter, ima
     def tokenize(texts):
         return [text.split()[:16] for text in texts]
 
-    corpus = [graph for image in graphs for graph in image]
     assert rewriter.generate_negatives_and_positives(graphs, SEMANTIC_KINDS, 2, tokenize) == [
-        rewriter.negatives(graphs, SEMANTIC_KINDS, 2, tokenize=tokenize, corpus=corpus),
+        rewriter.negatives(graphs, SEMANTIC_KINDS, 2, tokenize=tokenize),
         rewriter.positives(graphs, 4, tokenize=tokenize),
     ]
 

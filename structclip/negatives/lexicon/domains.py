@@ -40,6 +40,7 @@ PRODUCT_ATTRIBUTES = Contrasts(
         "round, *oval | square, rectangular",
     ]
 )
+PRODUCT_COLORS = frozenset(Contrasts([_COLORS]).compatible)
 PRODUCT_NOUNS = Contrasts(
     [
         """shirt, *t-shirt, *tee, *top, *blouse, *polo, *tunic, *kurta | sweater, *jumper, *pullover, *cardigan, hoodie,
@@ -120,6 +121,7 @@ OVERHEAD_MARKERS = parse_word_set(
     """aerial satellite residential industrial agricultural farmland farmlands viaduct viaducts roundabout freeways
     reservoir sparse dense factory factories terraces wetland port tanks roofs ponds meadows coastline bareland"""
 )
+DEPARTMENTS = parse_word_set("men women mens womens boys girls kids unisex")
 PRODUCT_MARKERS = parse_word_set(
     "men's women's mens womens unisex size pack fit sleeve oz ml cm mm inch pcs xl xxl waterproof wireless"
 )
