@@ -8,9 +8,10 @@ from statistics import median
 
 import click
 
-from benchmarks import evaluation, prepare, scaling, storage, training
+from benchmarks import evaluation, prepare, scaling, storage, training, whole_commands
 
 PARTS = (*training.OPEN_CLIP_PARTS, "prepare", "command", "storage", "evaluation", "ray", "feed", "scaling", "batch")
+PARTS += ("start", "whole")
 
 
 def print_ratio(work: str, unit: str, rounds: list[tuple[float, float]]) -> None:
@@ -22,15 +23,18 @@ def print_ratio(work: str, unit: str, rounds: list[tuple[float, float]]) -> None
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--data", required=True, type=Path, help="Holds coco/, flickr8k/ and sugarcrepe/test/.")
+@click.option("--data", required=True, type=Path, help="Contains coco/, flickr8k/ and sugarcrepe/test/.")
 @click.option("--repeats", default=3, show_default=True)
 @click.option("--prepared", type=Path, help="Keep coco/'s shards here between runs.")
-def main(parts: tuple[str, ...], data: Path, repeats: int, prepared: Path | None) -> None:
+@click.option("--images", "image_count", default=200, show_default=True, help="The size of `ray` and `whole`.")
+def main(parts: tuple[str, ...], data: Path, repeats: int, prepared: Path | None, image_count: int) -> None:
     """Prints the peer's rate, ours, and the median ratio with its range."""
     with tempfile.TemporaryDirectory() as temp_directory:
-        shards = prepared or Path(temp_directory)
-        if set(parts or PARTS) - {"prepare", "command", "evaluation", "scaling"}:
+        shards = prepared or Path(temp_directory, "shards")
+        if set(parts or PARTS) - {"prepare", "command", "evaluation", "scaling", "start", "ray", "whole"}:
             training.run_structclip("prepare", "--data", data / "coco", "--out", shards)
+        if set(parts or PARTS) & {"ray", "whole"}:
+            sample = whole_commands.prepare_sample(data / "coco", image_count, Path(temp_directory))
         for part in parts or PARTS:
             if part in training.OPEN_CLIP_PARTS:
                 print_ratio(
@@ -56,8 +60,14 @@ def main(parts: tuple[str, ...], data: Path, repeats: int, prepared: Path | None
                     print_ratio(f"SugarCrepe, {variant}", "runs/hour", rounds)
             elif part == "ray":
                 print_ratio(
-                    "through Ray, against the bare step", "pairs/s", training.compare_with_bare_step(shards, repeats)
+                    "through Ray, against the bare step", "pairs/s", training.compare_with_bare_step(sample, repeats)
                 )
+            elif part == "whole":
+                rounds = whole_commands.compare_whole_epoch(sample, repeats)
+                print_ratio("structclip train, against open_clip", "pairs/s", rounds)
+            elif part == "start":
+                times = whole_commands.measure_one_step_run(repeats)
+                click.echo(f"a run of one step: {median(times):.1f} s ({min(times):.1f} to {max(times):.1f})")
             elif part == "feed":
                 for name, is_locked in {"stored embeddings": True, "pixels": False}.items():
                     click.echo(

@@ -38,9 +38,9 @@ from structclip.training.train_step import GradCacheTrainStep
 
 Rounds = list[tuple[float, float]]  # the peer's rate and ours
 PAIRS_PER_STEP = 80
-_BARE_STEP_COUNT = 20
+_MAX_BARE_STEP_COUNT = 20
 # By device: the steps of a run's warm-up, which on a GPU compiles, and all its steps.
-_RUN_STEPS = {"cpu": (3, 23), "cuda": (200, 600)}
+_RUN_STEPS = {"cpu": (2, 8), "cuda": (200, 600)}
 # The recipe, the number of images, the captions of each, and whether the image tower is locked.
 OPEN_CLIP_PARTS = {
     "step": ("paper", 80, 1, False),
@@ -79,7 +79,7 @@ def compare_with_open_clip(prepared: Path, repeats: int, part: str) -> Rounds:
         images = training_set.images[:image_count].copy()
         images["shard"], images["row"], images["captions"] = 0, np.arange(image_count), captions
         subset = DatasetSubset([shard], images)
-        pair_count, peer_batches = image_count * captions, _build_peer_batches(shard, captions, settings.batch)
+        pair_count, peer_batches = image_count * captions, build_peer_batches(shard, captions, settings.batch)
 
         def run_our_epoch() -> None:
             cache = None
@@ -103,7 +103,7 @@ def compare_with_open_clip(prepared: Path, repeats: int, part: str) -> Rounds:
         ]
 
 
-def _build_peer_batches(
+def build_peer_batches(
     shard: StoragePath, caption_count: int, settings: BatchSettings
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Return images, and their captions followed by the other texts. Pairs are bucketed by their longest text."""
@@ -133,7 +133,7 @@ def compare_with_bare_step(prepared: Path, repeats: int) -> Rounds:
     changes = [f"train.max_steps={step_count}", "train.epochs=100", "train.validations=1"]
     changes += ["runtime.language_model=null"]
     train_step, sampler, loader = _build_training(prepared, load_settings("default", changes))
-    batches = list(itertools.islice(iter_local_batches(sampler, loader, warmup_steps), _BARE_STEP_COUNT))
+    batches = list(itertools.islice(iter_local_batches(sampler, loader, warmup_steps), _MAX_BARE_STEP_COUNT))
     pair_counts = np.cumsum([0, *map(sampler.count_pairs, range(step_count))])  # by the number of finished steps
     for batch in batches[:warmup_steps]:
         train_step(batch)

@@ -10,8 +10,9 @@ RUN apt-get update \
 
 WORKDIR /opt/structclip
 COPY requirements.txt ./
-# boto3 is for the autoscaler on AWS.
-RUN pip install --no-cache-dir -r requirements.txt boto3
+# boto3 is for the autoscaler on AWS. pillow-heif's wheel is GPL, so it is left out: install it to read HEIC images.
+RUN grep -v '^pillow-heif' requirements.txt > /tmp/requirements.txt \
+    && pip install --no-cache-dir -r /tmp/requirements.txt boto3
 
 COPY pyproject.toml README.md LICENSE ./
 COPY structclip structclip

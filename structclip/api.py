@@ -59,6 +59,8 @@ def prepare(
     settings: SettingChanges = (),
     *,
     images: Addresses | None = None,
+    exclude: Sequence[str] = (),
+    encoding: str | None = None,
     **columns: str | Sequence[str] | None,
 ) -> PreparedDataset:
     """Do what `structclip prepare` does. The result's `manifest` has the counts `images`, `captions` and `rejected`.
@@ -69,11 +71,14 @@ def prepare(
         recipe: The name of a recipe, or a YAML file.
         settings: Changes to the recipe, such as `{"prepare.jpeg_quality": 95}`.
         images: The image directory, if it is not where the format stores images: one for all `data`, or one for each.
+        exclude: Patterns of files and directories to leave out, as in `.gitignore`.
+        encoding: The encoding of text that is not UTF-8, such as `cp1251`.
         columns: `image_column`, `caption_column`, `negatives_column` or `split_column`, for unusual column names.
     """
     from structclip.pipeline.session import RunOptions, open_session
 
-    request, sources = arguments.open_settings(recipe, settings), arguments.open_sources(data, images, **columns)
+    request = arguments.open_settings(recipe, settings)
+    sources = arguments.open_sources(data, images, exclude, encoding, **columns)
     with open_session(RunOptions(arguments.open_output_directory(out))) as session:
         from structclip.pipeline.run import prepare_and_verify
 
@@ -87,6 +92,8 @@ def train(
     settings: SettingChanges = (),
     *,
     images: Addresses | None = None,
+    exclude: Sequence[str] = (),
+    encoding: str | None = None,
     benchmarks: Mapping[str, Address] | Sequence[str] = (),
     workers: int | None = None,
     tracking_uri: str | None = None,
@@ -102,6 +109,8 @@ def train(
         recipe: The name of a recipe, or a YAML file.
         settings: Changes to the recipe, such as `{"train.epochs": 3}`. A plug-in can be given as its class.
         images: The image directory, if it is not where the format stores images: one for all `data`, or one for each.
+        exclude: Patterns of files and directories to leave out, as in `.gitignore`.
+        encoding: The encoding of text that is not UTF-8, such as `cp1251`.
         benchmarks: Further benchmarks to score, such as `{"sugarcrepe": "data/sugarcrepe"}`. Training excludes their
             images.
         workers: The number of training workers. By default there is one for each GPU, or else one.
@@ -111,7 +120,9 @@ def train(
     from structclip.pipeline.session import RunOptions, open_session
 
     request, directory = arguments.open_settings(recipe, settings), arguments.open_output_directory(out)
-    opened_data = arguments.open_training_data(data, directory, images=images, **columns)
+    opened_data = arguments.open_training_data(
+        data, directory, images=images, exclude=exclude, encoding=encoding, **columns
+    )
     opened_benchmarks = arguments.open_benchmarks(benchmarks)
     with open_session(RunOptions(directory, workers, tracking_uri)) as session:
         from structclip.pipeline.run import run_pipeline

@@ -49,6 +49,8 @@ data_options = _combine_options(
         )
         for role in ("image", "caption", "negatives", "split")
     ),
+    exclude_option,
+    encoding_option,
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import time
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from structclip.distributed.session import connect_to_ray, has_cluster
+from structclip.distributed.session import call_at_session_end, connect_to_ray, has_cluster
 from structclip.errors import StructclipError
 
 logger = logging.getLogger(__name__)
@@ -146,12 +147,14 @@ def describe_nodes(nodes: Sequence[NodeResources]) -> str:
     return f"{gpus} GPUs and {cpus} CPUs" if gpus else f"{cpus} CPUs and no GPU"
 
 
+@functools.cache
 def _can_workers_use_gpu() -> bool:
     """Ray also counts GPUs that torch can't use: Apple's, and any with a CPU-only torch or an old driver."""
     import ray
 
     from structclip.backbones.devices import can_use_gpu
 
+    call_at_session_end(_can_workers_use_gpu.cache_clear)
     if not has_cluster():
         return can_use_gpu()
     if not ray.available_resources().get("GPU"):

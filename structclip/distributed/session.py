@@ -117,6 +117,10 @@ def connect_to_ray() -> None:
         ray_constants.ENABLE_RAY_CLUSTER = False
     _session.exit_stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints notices, and stdout is for results
     agent_reaper = _session.exit_stack.enter_context(ExitStack())  # ends after the shutdown
+    # Ray caches the first token that it reads, and the caller's own clusters have another.
+    reset_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
+    reset_token()
+    call_at_session_end(reset_token)
     call_at_session_end(ray.shutdown)
     try:
         with override_environment(environment), discard_native_stderr():

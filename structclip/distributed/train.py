@@ -89,6 +89,8 @@ def _build_trainer(job: TrainingJob, workers: WorkerConfig, paths: SharedPaths, 
             num_workers=workers.count,
             use_gpu=workers.use_gpu,
             resources_per_worker={"CPU": workers.reserved_cpus, "GPU": int(workers.use_gpu)},
+            # A CPU worker reserves fewer cores than it uses, so packing would put two on the same cores.
+            placement_strategy="PACK" if workers.use_gpu else "SPREAD",
         ),
         run_config=ray.train.RunConfig(
             name=job.checkpoint_directory.name,

@@ -45,7 +45,13 @@ def open_settings(recipe: Address, changes: SettingChanges) -> SettingsRequest:
     return load_request(os.fspath(recipe), [changes] if isinstance(changes, str) else changes)
 
 
-def open_sources(data: Addresses, images: Addresses | None = None, **columns: Any) -> list[Source]:
+def open_sources(
+    data: Addresses,
+    images: Addresses | None = None,
+    exclude: Sequence[str] = (),
+    encoding: str | None = None,
+    **columns: Any,
+) -> list[Source]:
     """Open each of `data`. `columns` are the values of the column options, such as `image_column`."""
     from structclip.sources import Columns, open_source
 
@@ -57,8 +63,9 @@ def open_sources(data: Addresses, images: Addresses | None = None, **columns: An
             f"--images is given {len(directories)} times for {len(paths)} --data: give one, or one for each"
         )
     requested = Columns(**{option.removesuffix("_column"): name or None for option, name in columns.items()})
+    options: dict[str, Any] = {"exclude": [exclude] if isinstance(exclude, str) else exclude, "encoding": encoding}
     return [
-        open_source(path, directories[index % len(directories)] if directories else None, requested)
+        open_source(path, directories[index % len(directories)] if directories else None, requested, **options)
         for index, path in enumerate(paths)
     ]
 

@@ -6,9 +6,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from structclip.cli.main import main
+
+COPIED_NAMES = [f"images/scene-{index:05d}.png" for index in (1, 2, 3)]
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +19,7 @@ def data(scenes, tmp_path_factory):
     directory = shutil.copytree(Path(scenes).parent, tmp_path_factory.mktemp("data") / "scenes")
     images = sorted(directory.rglob("*.png"))
     images[0].write_bytes(b"not an image")
-    # A benchmark that holds three of the training images under other names.
+    # A benchmark that contains three of the training images under other names.
     benchmark = directory.parent / "benchmark"
     for number, image in enumerate(images[1:4]):
         (benchmark / f"class{number}").mkdir(parents=True)
@@ -36,7 +39,7 @@ def run(module_processes, data, out, empty_mlflow_store):
     return module_processes.start_structclip("run", *data, "--out", out, "--set", "batch.images=200").wait_for_exit()
 
 
-def test_the_directory_holds_the_model_its_scores_and_the_rejects(run, out):
+def test_the_directory_contains_the_model_its_scores_and_the_rejects(run, out):
     manifest, metrics = (json.loads((out / name).read_text()) for name in ("manifest.json", "metrics.json"))
     assert (manifest["images"], manifest["rejected"]) == (59, 1)
     assert "not an image" in json.loads((out / "rejects.jsonl").read_text())["reason"]
@@ -51,7 +54,11 @@ def test_the_directory_holds_the_model_its_scores_and_the_rejects(run, out):
     assert all(list(result["models"]) == ["before", "after"] for result in metrics["benchmarks"].values())
     counts = metrics["data"]
     excluded = [json.loads(line) for line in (out / "excluded.jsonl").read_text().splitlines()]
-    assert 1 <= sum(image["match"].endswith("copy.png") for image in excluded) <= 3
+    (split_file,) = out.glob("embeddings/*/splits-*.json")
+    validation_rows, test_rows, excluded_rows, _ = json.loads(split_file.read_text())
+    # The three images that the benchmark copies are the first rows, because the image before them is rejected.
+    assert pq.read_table(out / "shards", columns=["name"])["name"].to_pylist()[:3] == COPIED_NAMES
+    assert {0, 1, 2} <= {*test_rows, *excluded_rows} and not {0, 1, 2} & {*validation_rows}
     assert len(excluded) == counts["excluded_images"]
     assert sum(count for name, count in counts.items() if name.endswith("_images")) == 59
     assert metrics["verdict"]["outcome"] == "too_few_items" and "too few" in run.stdout.lower()
@@ -60,7 +67,8 @@ def test_the_directory_holds_the_model_its_scores_and_the_rejects(run, out):
 
 def test_results_go_to_stdout_and_progress_to_stderr(run, out):
     assert "before" in run.stdout and "after" in run.stdout and "Training" not in run.stdout
-    assert "Training" in run.stderr and "Warning" not in run.stderr and ".cc:" not in run.stderr
+    assert "Warning" not in run.stderr and ".cc:" not in run.stderr
+    assert run.stderr.index("MLflow: ") < run.stderr.index("\nTraining steps: 0 of ") and "pairs/s\n" in run.stderr
     *_, program, command, option, uri = shlex.split(run.stdout.splitlines()[-1])
     assert Path(program).exists() and (command, option, uri) == (
         "ui",

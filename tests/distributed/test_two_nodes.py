@@ -21,6 +21,11 @@ PROJECT = Path(structclip.__file__).parents[1]
 pytestmark = pytest.mark.slow
 
 SECRET = secrets.token_hex(16)
+KEY_COUNT = 1000
+# As with SSO or an assumed role, each S3 client gets credentials of its own.
+CREDENTIAL_PROCESS = f"""#!/bin/sh
+printf '{{"Version": 1, "AccessKeyId": "key-%d", "SecretAccessKey": "{SECRET}"}}' $(($$ % {KEY_COUNT}))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +34,8 @@ def s3(module_processes, tmp_path_factory):
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS's weed on PATH")
     directory, port = tmp_path_factory.mktemp("s3"), module_processes.find_free_port()
-    identity = {"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": SECRET}], "actions": ["Admin"]}
+    credentials = [{"accessKey": f"key-{number}", "secretKey": SECRET} for number in range(KEY_COUNT)]
+    identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
     (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
     ports = {name: module_processes.find_free_port() for name in ("master", "volume", "filer")} | {"s3": port}
     options = [f"-{name}.port={number}" for name, number in ports.items()]
@@ -39,7 +45,7 @@ def s3(module_processes, tmp_path_factory):
     module_processes.start("weed", "server", *options).wait_until_listening(port)
     environment = {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "tests",
+        "AWS_ACCESS_KEY_ID": "key-0",
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
@@ -98,10 +104,24 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def cluster(module_processes, s3):
-    cluster = Cluster(module_processes, s3)
+def cluster(module_processes, s3, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("aws")
+    (directory / "credentials.sh").write_text(CREDENTIAL_PROCESS)
+    (directory / "config").write_text(f"[default]\ncredential_process = sh {directory}/credentials.sh\n")
+    environment = {
+        **s3,
+        "AWS_CONFIG_FILE": str(directory / "config"),
+        "AWS_ACCESS_KEY_ID": "",
+        "AWS_SECRET_ACCESS_KEY": "",
+    }
+    cluster = Cluster(module_processes, environment)
     yield cluster
     shutil.rmtree(cluster.temp_directory, ignore_errors=True)
+
+
+def test_each_client_of_the_cluster_has_other_credentials(cluster, processes):
+    program = "from pyarrow import fs; a, b = (fs.FileSystem.from_uri('s3://runs')[0] for _ in 'ab'); assert a != b"
+    processes.start("python", "-c", program, env=cluster.environment).wait_for_exit()
 
 
 def test_a_job_on_s3_outlives_its_training_node(cluster, processes, scenes, train_reference_model, tmp_path):
@@ -129,7 +149,10 @@ def test_a_job_on_s3_outlives_its_training_node(cluster, processes, scenes, trai
     assert SECRET not in "".join([job.stdout, str(run.data), *(f.read_text() for f in (tmp_path / "copy").glob("*.*"))])
 
     embeddings = StoragePath.from_uri("s3://runs/embeddings")
-    cluster.submit("--", "pipelines/embed.py", "--model", out, "--data", data, "--out", embeddings).wait_for_exit()
+    static_keys = ["env", "AWS_ACCESS_KEY_ID=key-0", f"AWS_SECRET_ACCESS_KEY={SECRET}"]  # LanceDB has its own client
+    cluster.submit(
+        "--", *static_keys, "pipelines/embed.py", "--model", out, "--data", data, "--out", embeddings
+    ).wait_for_exit()
     model, rows = structclip.load("s3://runs/out"), pq.read_table(embeddings.path, filesystem=embeddings.filesystem)
     torch.testing.assert_close(read_features(rows).embeddings, model.encode_image(rows["path"].to_pylist()))
     assert len(rows) == len(open_index(model, embeddings)) == 60

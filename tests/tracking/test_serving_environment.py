@@ -19,7 +19,7 @@ import importlib.util, sys
 import mlflow, pandas
 from mlflow.pyfunc import scoring_server
 
-assert not any(map(importlib.util.find_spec, ["ray", "matplotlib", "structclip"]))
+assert not any(map(importlib.util.find_spec, ["ray", "matplotlib", "pillow_heif", "structclip"]))
 model = mlflow.pyfunc.load_model(sys.argv[1])
 scoring_server.init(model)
 print(model.predict(pandas.DataFrame([{"image": open("image.png", "rb").read(), "caption": sys.argv[2]}]))["score"][0])
