@@ -1,11 +1,10 @@
-"""The driver's start-up on large datasets, and a read task's pass over a large CSV, each in a fresh process."""
+"""The driver's start-up on large datasets, and its pass over a large CSV's records, each in a fresh process."""
 
 from __future__ import annotations
 
 import io
 import multiprocessing
 import os
-import pickle
 import resource
 import sys
 import tempfile
@@ -58,12 +57,10 @@ def create_table(root: Path, row_count: int, image_count: int) -> Path:
 
 
 def start_driver(data: Path) -> None:
-    """Do what the driver does with --data before the first read task starts."""
+    """Do what the driver does with --data at every start."""
     source = open_source(str(data))
     source.compute_fingerprint()
     source.describe()
-    for reader in source.readers:
-        pickle.dumps(reader)
 
 
 def inspect_data(data: Path) -> None:
@@ -97,7 +94,7 @@ def run_part(part: str, root: Path, count: int) -> None:
         print_measurement(f"start-up, CSV of {10 * count:,} rows", start_driver, create_table(root, 10 * count, count))
     elif part == "read":
         for row_count in (count // 4, count):
-            print_measurement(f"read task, CSV of {row_count:,} rows", read_data, create_table(root, row_count, count))
+            print_measurement(f"start-up and reading, CSV of {row_count:,} rows", read_data, create_table(root, row_count, count))
     else:
         create_files(root, count, ".txt", b"A red mug on a white, round table")
         for pair_count, data in ((100_000, root / "images/0"), (count, root / "images")):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from structclip.images.exclusion import EXCLUDED, is_excluded
 from structclip.images.files import ImageFile
@@ -40,6 +40,15 @@ _SCHEMA = """
 """
 # Rejects are read in the order of the stages.
 _PARSING, _CAPTIONS, _PATHS = range(3)
+
+
+class _MatchedRow(NamedTuple):
+    storage: int
+    number: int
+    name: str
+    size_and_mtime: str
+    split: Split | None
+    captions: list[tuple[str, tuple[str, ...]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,18 +169,18 @@ class TableStore:
         """Return `readers` with one record for each image of a split, in the first table that has it. Call it once."""
         readers_by_id = {reader.table_id: replace(reader, image_counts=Counter()) for reader in readers}
         overlaps: dict[int, dict[StoragePath, None]] = defaultdict(dict)
-        query = "SELECT path, storage, table_id, rowid, data FROM matched_rows ORDER BY path, rowid"
+        query = "SELECT path, table_id, storage, rowid, data FROM matched_rows ORDER BY path, rowid"
         for path, image_rows in groupby(self._database.execute(query), itemgetter(0)):
-            rows_by_split: dict[Split | None, list[Any]] = {}
-            for row in image_rows:
-                if reader := readers_by_id.get(row[2]):
-                    for split, split_rows in rows_by_split.items():
-                        first_id = split_rows[0][2]
-                        if first_id != row[2] and (split == reader.split or not (split and reader.split)):
-                            overlaps[row[2]][readers_by_id[first_id].location] = None
-                    rows_by_split.setdefault(reader.split, []).append(row)
-            for rows in rows_by_split.values():
-                self._add_record(readers_by_id[rows[0][2]], path, rows)
+            groups: dict[Split | None, tuple[TableReader, list[_MatchedRow]]] = {}
+            for table_id, table_rows in groupby(image_rows, itemgetter(1)):
+                rows = [_MatchedRow(storage, number, *pickle.loads(data)) for *_, storage, number, data in table_rows]
+                if (reader := readers_by_id.get(table_id)) and any(row.captions for row in rows):
+                    for split, (other_reader, _) in groups.items():
+                        if split == reader.split or not (split and reader.split):
+                            overlaps[table_id][other_reader.location] = None
+                    groups.setdefault(reader.split, (reader, []))[1].extend(rows)
+            for first_reader, rows in groups.values():
+                self._add_record(first_reader, path, rows)
         self._database.execute("DELETE FROM matched_rows")
         return [replace(reader, overlapping_files=tuple(overlaps[key])) for key, reader in readers_by_id.items()]
 
@@ -207,12 +216,11 @@ class TableStore:
         values = (self._table_count, stage, path or self._reject_count, self._reject_count, pickle.dumps(reject))
         self._database.execute("INSERT INTO rejects VALUES (?, ?, ?, ?, ?)", values)
 
-    def _add_record(self, reader: TableReader, path: str, rows: Sequence[Any]) -> None:
-        names, versions, splits, caption_lists = zip(*(pickle.loads(row[4]) for row in rows), strict=True)
-        if captions := [caption for caption_list in caption_lists for caption in caption_list]:
-            split, (_, storage, _, number, _) = reduce(resolve_split_conflict, splits), rows[0]
-            position = zlib.crc32(names[0].encode()) if reader.is_shuffled else number
-            data = pickle.dumps((names[0], versions[0], split, captions))
-            values = (reader.table_id, position, path, storage, data)
-            self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", values)
-            reader.image_counts[path.rpartition("/")[0], split] += 1
+    def _add_record(self, reader: TableReader, path: str, rows: Sequence[_MatchedRow]) -> None:
+        first, split = rows[0], reduce(resolve_split_conflict, [row.split for row in rows])
+        captions = [caption for row in rows for caption in row.captions]
+        position = zlib.crc32(first.name.encode()) if reader.is_shuffled else first.number
+        data = pickle.dumps((first.name, first.size_and_mtime, split, captions))
+        values = (reader.table_id, position, path, first.storage, data)
+        self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", values)
+        reader.image_counts[path.rpartition("/")[0], split] += 1
