@@ -31,11 +31,11 @@ _SHOWN_REJECT_COUNT = 10
     help="Read the first N images of each --data; 0 reads all.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every record and reject that was read, as JSON.")
-def inspect(data: tuple[str, ...], images: tuple[str, ...], limit: int, as_json: bool, **columns: Any) -> None:
+def inspect(data: tuple[str, ...], images: tuple[str, ...], limit: int, as_json: bool, **options: Any) -> None:
     """Show how a dataset will be read: its files, columns, splits, first records and rejects."""
     from structclip.sources.inspection import inspect_sources
 
-    inspection = inspect_sources(open_sources(data, images, **columns), limit or None)
+    inspection = inspect_sources(open_sources(data, images, is_preview=bool(limit), **options), limit or None)
     if as_json:
         click.echo(json.dumps(inspection.to_dict(), indent=1))
         return

@@ -15,9 +15,11 @@ from structclip.config.settings import PrepareSettings
 from structclip.distributed.data_context import configure_data_context
 from structclip.distributed.errors import classify_worker_errors, unwrap_ray_errors
 from structclip.distributed.paths import SharedPaths, check_paths_exist, check_paths_on_all_nodes
+from structclip.distributed.plugins import PluginBundle
 from structclip.distributed.read_tasks import plan_read_tasks, read_shard_inputs
 from structclip.distributed.resources import count_resource, get_alive_nodes, get_node_resources, warn_if_waiting
 from structclip.distributed.session import has_cluster
+from structclip.errors import explain_out_of_memory
 from structclip.progress import log_progress
 from structclip.shards.writer import ShardWriter
 from structclip.sources import Source
@@ -74,7 +76,7 @@ def write_shards(
             ShardWriterActor,
             batch_size=1,
             batch_format="pyarrow",
-            fn_constructor_args=(spec, settings, directory, paths),
+            fn_constructor_args=(spec, settings, directory, paths, PluginBundle()),
             num_cpus=1 - _READ_TASK_CPUS,
             resources={} if resource == "CPU" else {resource: 1},
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=initial_size, max_size=max_size),
@@ -82,7 +84,7 @@ def write_shards(
     )
     names, image_count = [], 0
     log_progress("Preparing images", 0)
-    with unwrap_ray_errors():
+    with explain_out_of_memory("prepare", "lower prepare.images_per_shard"), unwrap_ray_errors():
         for result in results.iter_rows():
             names.append(result["name"])
             image_count += result["images"]
@@ -92,8 +94,9 @@ def write_shards(
 
 class ShardWriterActor:
     def __init__(
-        self, spec: BackboneSpec, settings: PrepareSettings, directory: StoragePath, paths: SharedPaths
+        self, spec: BackboneSpec, settings: PrepareSettings, directory: StoragePath, paths: SharedPaths, _: PluginBundle
     ) -> None:
+        """Unpickling the bundle makes the user's classes available in this process."""
         self._spec, self._settings, self._directory, self._paths = spec, settings, directory, paths
 
     @functools.cached_property

@@ -51,10 +51,12 @@ class DatasetDirectory:
         is_suffix_requested = sidecars and caption_names and all(name.startswith(".") for name in caption_names)
         files = {} if is_suffix_requested else self._open_data_files(data_files, bool(sidecars))
 
-        readers: Sequence[Reader] = sidecars
+        readers: list[Reader] = list(sidecars)
         if any(isinstance(result, Reader) for result in files.values()):
             readers = combine_readers(list(_select_readers(files)), self._store)
             self._require_one_dataset(readers)
+            if any(reader.is_partial for reader in readers):  # The files that it uses are unknown.
+                return Source(readers[0].format, self._directory, readers)
             if sidecars and (not caption_names or sidecars[0].requested.caption):
                 self._require_same_captions(readers, sidecars)
         elif not sidecars:

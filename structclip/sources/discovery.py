@@ -28,6 +28,7 @@ def open_source(
     *,
     exclude: Sequence[str] = (),
     encoding: str | None = None,
+    is_preview: bool = False,
 ) -> Source:
     """Return the dataset at `data`, or raise StructclipError if it is unusable or ambiguous.
 
@@ -37,8 +38,9 @@ def open_source(
         columns: the names of columns that the aliases do not identify.
         exclude: patterns, in gitignore's syntax, of the files and directories to leave out.
         encoding: the encoding of text files that are not UTF-8.
+        is_preview: whether to read only the first rows of a large table.
     """
-    options = ReaderOptions.from_arguments(images, columns, exclude, encoding)
+    options = replace(ReaderOptions.from_arguments(images, columns, exclude, encoding), is_preview=is_preview)
     # A URI can contain a pattern's braces only in escaped form.
     is_uri = isinstance(data, str) and "://" in data
     location = StoragePath.from_uri(str(data).replace("{", "%7B").replace("}", "%7D") if is_uri else data)

@@ -62,6 +62,7 @@ def inspect_sources(sources: Sequence[Source], max_image_count: int | None = Non
     for source in sources:
         inspection.description += source.describe()
         inspection.files += map(str, source.list_files())
+        inspection.is_complete &= not any(reader.is_partial for reader in source.readers)
         image_count = 0
         for record in source.read():
             if isinstance(record, CaptionedImage):

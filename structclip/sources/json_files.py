@@ -8,14 +8,11 @@ from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any
 
-from structclip.errors import StructclipError
 from structclip.sources.coco import parse_coco, parse_karpathy
 from structclip.sources.columns import map_columns, match_columns
 from structclip.sources.errors import MalformedFileError, NoCaptionsError, format_values
 from structclip.sources.records import Columns, RejectedRecord
-from structclip.sources.rows import Row
-from structclip.sources.splits import infer_file_splits
-from structclip.sources.tables import Table, build_table
+from structclip.sources.tables import Table, build_table, join_splits
 from structclip.sources.text import TextLines, read_text, split_lines
 from structclip.storage import StoragePath
 
@@ -85,10 +82,15 @@ def _parse_object(document: dict[str, Any], text: str, file: StoragePath, reques
     if not has_records and _has_required_columns(list(document), requested):
         return _parse_list(_transpose_columns(document, file, requested), file.name, file, requested)
     record_lists = dict(_find_record_lists(document))
-    if usable_lists := {
-        key: items for key, items in record_lists.items() if _has_required_columns(_collect_keys(items), requested)
+    if tables := {
+        key: _parse_list(items, f"{file.name} {key}", file, requested)
+        for key, items in record_lists.items()
+        if _has_required_columns(_collect_keys(items), requested)
     }:
-        return _parse_nested_lists(usable_lists, record_lists.keys() - usable_lists.keys(), file, requested)
+        reason, unused_keys = "the list has no image and caption columns", sorted(record_lists.keys() - tables.keys())
+        skipped = [RejectedRecord(f"{file.name} {key}", reason, None, "skipped") for key in unused_keys]
+        message = f"{file} has records under more than one key ({format_values(list(tables))}): keep one"
+        return join_splits(tables, skipped, message)
     is_keyed = len(record_lists) == len(document) > 1 or not record_lists
     if is_keyed and not any(match_columns(role, list(document), requested) for role in ("image", "caption")):
         return _parse_keyed_object(text, file, requested)
@@ -116,27 +118,6 @@ def _find_record_lists(document: dict[str, Any], depth: int = _MAX_NESTING_DEPTH
             yield key, value
         elif isinstance(value, dict) and depth > 1:
             yield from ((f"{key}.{inner_key}", items) for inner_key, items in _find_record_lists(value, depth - 1))
-
-
-def _parse_nested_lists(
-    record_lists: dict[str, list[Any]], unused_keys: set[str], file: StoragePath, requested: Columns
-) -> Table:
-    splits = infer_file_splits(list(record_lists))
-    if len(record_lists) > 1 and not all(splits):
-        raise StructclipError(
-            f"{file} has records under more than one key ({format_values(list(record_lists))}): "
-            "keep one, or name them train, val and test"
-        )
-    tables = [_parse_list(items, f"{file.name} {key}", file, requested) for key, items in record_lists.items()]
-
-    def generate_rows() -> Iterator[Row | RejectedRecord]:
-        for key in sorted(unused_keys):
-            yield RejectedRecord(f"{file.name} {key}", "the list has no image and caption columns", None, "skipped")
-        for table, split in zip(tables, splits, strict=True):
-            for row in table.rows:
-                yield replace(row, split=split) if split and not row.split else row
-
-    return replace(tables[0], rows=generate_rows())
 
 
 def _parse_keyed_object(text: str, file: StoragePath, requested: Columns) -> Table:

@@ -29,6 +29,8 @@ class ReaderOptions:
     columns: Columns = field(default_factory=Columns)
     exclude: tuple[str, ...] = ()
     encoding: str | None = None
+    is_preview: bool = False
+    """Whether only the first rows of a large table are read."""
     data_directory: StoragePath | None = None
     """--data, if it is a directory. Image names are relative to it, so train/1.jpg and test/1.jpg stay distinct."""
     working_directory: StoragePath = field(default_factory=lambda: StoragePath.from_uri("."))
@@ -66,6 +68,8 @@ class Reader(ABC):
     """The split that the name or directory of the file declares."""
     path_rule: str = ""
     """How the image paths are resolved, if the file has any."""
+    is_partial: bool = False
+    """Whether the reader has only the first rows of its file."""
 
     @abstractmethod
     def read(self) -> Iterator[Record]:
@@ -111,7 +115,7 @@ class SkippedFilesReader(Reader):
 
 @dataclass(frozen=True)
 class Source:
-    """One value of --data. If `location` is a directory, the last reader is a SkippedFilesReader."""
+    """One value of --data. A SkippedFilesReader of a directory is its last reader."""
 
     format: str
     location: StoragePath
@@ -172,6 +176,6 @@ class Source:
         if set(counts) <= {None}:
             return "none declared by the files' names" if unit == "files" else "none declared"
         splits: list[Split | None] = ["train", "val", "test", None]
-        return (
-            ", ".join(f"{split or 'undeclared'} {counts[split]:,}" for split in splits if counts[split]) + f" ({unit})"
-        )
+        unit += " in the first rows" * any(reader.is_partial for reader in self.readers)
+        parts = [f"{split or 'undeclared'} {counts[split]:,}" for split in splits if counts[split]]
+        return f"{', '.join(parts)} ({unit})"

@@ -5,16 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import zipfile
-from collections.abc import Iterator
 from dataclasses import replace
 
 from structclip.errors import StructclipError
 from structclip.sources.delimited import parse_delimited
 from structclip.sources.errors import MalformedFileError, MissingColumnError, NoCaptionsError, format_values
 from structclip.sources.records import Columns, RejectedRecord
-from structclip.sources.rows import Row
-from structclip.sources.splits import infer_file_splits
-from structclip.sources.tables import Table
+from structclip.sources.tables import Table, join_splits
 from structclip.sources.text import MAX_FILE_BYTES, read_file, split_lines
 from structclip.storage import StoragePath
 from structclip.warning_filters import ignore_warnings
@@ -35,21 +32,11 @@ def parse_workbook(file: StoragePath, requested: Columns) -> Table:
             errors[title] = error
     if not tables:
         raise min(errors.values(), key=lambda error: isinstance(error, NoCaptionsError))
-    splits = infer_file_splits(list(tables))
-    if len(tables) > 1 and not all(splits):
-        raise StructclipError(
-            f"{file} has captions on more than one sheet ({format_values(list(tables))}): "
-            "hide all but one, or name them train, val and test"
-        )
-
-    def generate_rows() -> Iterator[Row | RejectedRecord]:
-        for title, error in errors.items():
-            yield RejectedRecord(f"{file.name} sheet {title}", str(error), None, "skipped")
-        for table, split in zip(tables.values(), splits, strict=True):
-            for row in table.rows:
-                yield replace(row, split=split) if split and not row.split else row
-
-    return Table("xlsx", generate_rows(), next(iter(tables.values())).mapping)
+    skipped = [
+        RejectedRecord(f"{file.name} sheet {title}", str(error), None, "skipped") for title, error in errors.items()
+    ]
+    message = f"{file} has captions on more than one sheet ({format_values(list(tables))}): hide all but one"
+    return replace(join_splits(tables, skipped, message), format="xlsx")
 
 
 def _read_sheets(file: StoragePath) -> dict[str, str | None]:

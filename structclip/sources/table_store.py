@@ -7,7 +7,7 @@ import json
 import pickle
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby, islice
@@ -29,7 +29,8 @@ from structclip.temp_database import open_temp_database
 
 # Stored runs depend on these two values: the first through their fingerprint, the second through their shards' order.
 _DIGEST_BATCH_SIZE = 10_000
-_MIN_SHUFFLED_BYTES = 16_000_000
+_LARGE_TABLE_BYTES = 16_000_000
+_PREVIEW_ROW_COUNT = 10_000
 
 _SCHEMA = """
     CREATE TABLE parsed_rows (path, data);
@@ -133,14 +134,16 @@ class TableStore:
         """Parse the rows of `table`, which comes from `file`, and resolve their paths."""
         self._table_count += 1
         table_id, database = self._table_count, self._database
+        is_large = table.is_streamed and file.get_info().size >= _LARGE_TABLE_BYTES
+        is_partial = is_large and self.options.is_preview
+        rows = islice(table.rows, _PREVIEW_ROW_COUNT if is_partial else None)
         database.execute("DELETE FROM parsed_rows")
-        row_count = database.executemany("INSERT INTO parsed_rows VALUES (?, ?)", self._parse_rows(table)).rowcount
+        row_count = database.executemany("INSERT INTO parsed_rows VALUES (?, ?)", self._parse_rows(rows)).rowcount
         query = "SELECT DISTINCT path FROM parsed_rows WHERE rowid % ? = 0"
         sample = [path for (path,) in database.execute(query, (1 + row_count // SAMPLE_SIZE,))]
         all_paths = (path for (path,) in database.execute("SELECT path FROM parsed_rows"))
         resolver, base_directories = self.get_resolver(file)
         rule, has_usable_row = resolver.select_rule(sample, all_paths, base_directories), False
-        del all_paths  # An open cursor locks its table.
         for path, data in database.execute("SELECT path, data FROM parsed_rows"):
             image, (split, captions, rejects) = rule.resolve(path), pickle.loads(data)
             if is_excluded(image.name, resolver.name_root, self.options.exclude):
@@ -157,11 +160,11 @@ class TableStore:
                 for reject in rejects:
                     self._add_reject(_CAPTIONS, reject)
         return TableReader(
-            *(file, self.options, table.format, table.mapping, None, rule.description),
+            *(file, self.options, table.format, table.mapping, None, rule.description, is_partial),
             store=self,
             table_id=table_id,
             has_usable_row=has_usable_row,
-            is_shuffled=table.is_streamed and file.get_info().size >= _MIN_SHUFFLED_BYTES,
+            is_shuffled=is_large,
             auxiliary_files=tuple(table.auxiliary_files),
         )
 
@@ -201,8 +204,8 @@ class TableStore:
             rejects = (pickle.loads(data) for _, data in rows)
             yield reduce(lambda a, b: replace(a, split=resolve_split_conflict(a.split, b.split)), rejects)
 
-    def _parse_rows(self, table: Table) -> Iterator[tuple[str, bytes]]:
-        for row in table.rows:
+    def _parse_rows(self, rows: Iterable[Row | RejectedRecord]) -> Iterator[tuple[str, bytes]]:
+        for row in rows:
             path = extract_path(row) if isinstance(row, Row) else row
             if isinstance(path, RejectedRecord):
                 self._add_reject(_PARSING, path)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 
+from structclip.errors import StructclipError
 from structclip.images.lookup import normalize_path
 from structclip.sources.columns import ColumnMapping, normalize_column_name
 from structclip.sources.records import RejectedRecord
 from structclip.sources.rows import Row
+from structclip.sources.splits import infer_file_splits
 from structclip.storage import StoragePath
 from structclip.temp_database import sort_in_bounded_memory
 
@@ -40,6 +42,19 @@ def build_table(format_name: str, items: Iterable[NamedCells | RejectedRecord], 
         return Table(format_name, _build_product_rows(items, mapping, key_column), mapping)
     rows = (item if isinstance(item, RejectedRecord) else mapping.build_row(*item) for item in items)
     return Table(format_name, rows, mapping)
+
+
+def join_splits(tables: Mapping[str, Table], skipped: Sequence[RejectedRecord], error: str) -> Table:
+    """Return the named `tables` of one file as one. Raises `error` if there are several that are not named as splits."""
+    splits = infer_file_splits(list(tables))
+    if len(tables) > 1 and not all(splits):
+        raise StructclipError(f"{error}, or name them train, val and test")
+    rows = (
+        replace(row, split=split) if split and not row.split else row
+        for table, split in zip(tables.values(), splits, strict=True)
+        for row in table.rows
+    )
+    return replace(next(iter(tables.values())), rows=chain(skipped, rows))
 
 
 def find_product_key_column(mapping: ColumnMapping) -> str | None:

@@ -197,3 +197,11 @@ def test_url_credentials_reach_no_name_or_message(
         with pytest.raises(StructclipError) as error:
             read_source(file)
         assert "secret" not in str(error.value)
+
+
+def test_a_table_in_an_object_store(write_images, write_table, tmp_path):
+    write_images("bucket/img/a.jpg", "bucket/img/b.jpg", "bucket/img/@eaDir/a.jpg")
+    write_table("a.jpg", "B", "missing.jpg", name="bucket/c.csv")
+    directory = StoragePath("s3", "bucket", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
+    names = [getattr(record, "image", record).name for record in open_source(directory).read()]
+    assert names == ["missing.jpg", "img/a.jpg", "img/b.jpg", "img/@eaDir/"]
