@@ -50,6 +50,7 @@ def open_sources(
     images: Addresses | None = None,
     exclude: Sequence[str] = (),
     encoding: str | None = None,
+    is_preview: bool = False,
     **columns: Any,
 ) -> list[Source]:
     """Open each of `data`. `columns` are the values of the column options, such as `image_column`."""
@@ -63,7 +64,7 @@ def open_sources(
             f"--images is given {len(directories)} times for {len(paths)} --data: give one, or one for each"
         )
     requested = Columns(**{option.removesuffix("_column"): name or None for option, name in columns.items()})
-    options: dict[str, Any] = {"exclude": [exclude] if isinstance(exclude, str) else exclude, "encoding": encoding}
+    options: dict[str, Any] = {"exclude": exclude, "encoding": encoding, "is_preview": is_preview}
     return [
         open_source(path, directories[index % len(directories)] if directories else None, requested, **options)
         for index, path in enumerate(paths)

@@ -45,7 +45,7 @@ def build_table(format_name: str, items: Iterable[NamedCells | RejectedRecord], 
 
 
 def join_splits(tables: Mapping[str, Table], skipped: Sequence[RejectedRecord], error: str) -> Table:
-    """Return the named `tables` of one file as one. Raises `error` if there are several that are not named as splits."""
+    """Join the named `tables` of one file. Raises `error` unless there is one, or all are named as splits."""
     splits = infer_file_splits(list(tables))
     if len(tables) > 1 and not all(splits):
         raise StructclipError(f"{error}, or name them train, val and test")
