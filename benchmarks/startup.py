@@ -94,7 +94,9 @@ def run_part(part: str, root: Path, count: int) -> None:
         print_measurement(f"start-up, CSV of {10 * count:,} rows", start_driver, create_table(root, 10 * count, count))
     elif part == "read":
         for row_count in (count // 4, count):
-            print_measurement(f"start-up and reading, CSV of {row_count:,} rows", read_data, create_table(root, row_count, count))
+            print_measurement(
+                f"start-up and reading, CSV of {row_count:,} rows", read_data, create_table(root, row_count, count)
+            )
     else:
         create_files(root, count, ".txt", b"A red mug on a white, round table")
         for pair_count, data in ((100_000, root / "images/0"), (count, root / "images")):

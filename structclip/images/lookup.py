@@ -45,8 +45,10 @@ class PathRule(NamedTuple):
 
     description: str
     resolve: Callable[[str], ImageFile | UnresolvedImage]
-    prefix: str = ""
+    missing_prefix: str = ""
     """The directories that every path lacks, each with its slash."""
+    extra_prefix: str = ""
+    """The directories that every path has, and its file lacks."""
 
 
 class _Candidate(NamedTuple):
@@ -107,17 +109,15 @@ class ImagePathResolver:
                 best, note = candidate, f", {description}"
         if not best.match_count:
             return PathRule(f"relative to {bases[0]}", partial(self._resolve_without_rule, bases[0]))
-        prefix = ""
         if best.base:
-            description, resolve = f"relative to {best.base}", partial(self._resolve_at_base, best.base, best.rewrite)
-        else:
-            sign, *names = best.pattern
-            directories = redact_uri("".join(f"{name}/" for name in names))
-            prefix = directories if sign == "+" and "*" not in names else ""
-            location = f"{self.root}/{directories}" if sign == "+" else f"{self.root}/, without their {directories}"
-            description, resolve = f"relative to {location}", partial(self._resolve_by_search, best)
-        is_exact = best.base and not note
-        return PathRule(description + note, resolve if is_exact else _reject_shared(resolve, all_paths), prefix)
+            resolve = partial(self._resolve_at_base, best.base, best.rewrite)
+            return PathRule(f"relative to {best.base}{note}", _reject_shared(resolve, all_paths) if note else resolve)
+        sign, *names = best.pattern
+        prefix = redact_uri("".join(f"{name}/" for name in names))
+        resolve_by_search = _reject_shared(partial(self._resolve_by_search, best), all_paths)
+        if sign == "-":
+            return PathRule(f"relative to {self.root}/, without their {prefix}{note}", resolve_by_search, "", prefix)
+        return PathRule(f"relative to {self.root}/{prefix}{note}", resolve_by_search, "" if "*" in names else prefix)
 
     def _find_candidate(
         self, sample: Sequence[str], bases: Sequence[StoragePath], rewrite: Callable[[str], str]
@@ -134,7 +134,9 @@ class ImagePathResolver:
         if differences := Counter(matches[0][0] for matches in results if len(matches) == 1):
             pattern = _select_pattern(differences, any(len(matches) > 1 for matches in results))
             count = sum(count for difference, count in differences.items() if _matches_pattern(difference, pattern))
-            if 2 * count >= len(paths):
+            # A copy of the paths' own directories further down, such as an archive, may have other images.
+            is_nested = pattern[0] == "+" and len(pattern) > 1 and all("/" in posixpath.normpath(p) for p in paths)
+            if count >= (0.95 if is_nested else 0.5) * len(paths):
                 return _Candidate(count, rewrite, None, pattern)
         return best
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -125,7 +124,8 @@ def _read_table(table: Table, file: StoragePath, options: ReaderOptions, request
     for path, row_id, captions, values in parsed_rows:
         image = rule.resolve(path)
         if isinstance(image, UnresolvedImage) and "://" not in path:  # It keeps the name that its file had.
-            image = replace(image, name=get_relative_name(posixpath.normpath(rule.prefix + path), resolver.name_root))
+            location = resolver.root / (rule.missing_prefix + path.removeprefix(rule.extra_prefix))
+            image = replace(image, name=get_relative_name(location.path, resolver.name_root))
         if is_excluded(image.name, resolver.name_root, options.exclude):
             rejects.append(RejectedRecord(image.name, EXCLUDED, None, "skipped"))
         elif first_row := rows.get(key := (row_id or image.name, image.name)):

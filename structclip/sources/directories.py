@@ -107,10 +107,10 @@ class DatasetDirectory:
 
     def _require_one_dataset(self, readers: Sequence[Reader]) -> None:
         """Raise unless the files have one format and caption column, and only shards or splits share an image."""
-        kinds, has_overlap = set(), False
+        kinds, has_overlap, are_splits = set(), False, all(reader.split for reader in readers)
         for reader in readers:
             if isinstance(reader, TableReader):
-                column = reader.mapping.captions[0].casefold() if reader.mapping and not reader.split else None
+                column = reader.mapping.captions[0].casefold() if reader.mapping and not are_splits else None
                 kinds.add(("table", column, (get_coco_directory(reader.location) or "")[-4:]))
                 names = {_SHARD_NUMBER.sub("", f.path.lower()) for f in (reader.location, *reader.overlapping_files)}
                 has_overlap = has_overlap or len(names) > 1

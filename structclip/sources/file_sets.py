@@ -35,19 +35,24 @@ def open_files(files: Sequence[StoragePath], store: TableStore, exhaustive: bool
     `exhaustive` permits reading a whole tar to validate it while no table is usable.
     """
     results: OpenedFiles = {}
-    validated_patterns, has_table = set(), False
+    first_files: dict[str, StoragePath] = {}
+    has_table = False
     for file in sorted(files, key=lambda file: file.name.lower().endswith(TAR_SUFFIXES)):
+        pattern = re.sub(r"\d+", "0", file.path)
         try:
             reader = parse_data_file(file, store.options)
             if isinstance(reader, Table):
                 reader, has_table = _require_usable_row(store.add_table(reader, file)), True
-            elif (pattern := re.sub(r"\d+", "0", file.path)) not in validated_patterns:
+            elif (first_file := first_files.setdefault(pattern, file)) == file:
                 reader = reader.validate(exhaustive and not has_table)
-                validated_patterns.add(pattern)
+            elif isinstance(error := results[first_file], StructclipError):
+                raise error
             results[file] = reader
-        except StructclipError as error:
+        except StructclipError as file_error:
             # The traceback would keep the file's parsed contents in memory.
-            results[file] = error.with_traceback(None)
+            results[file] = file_error.with_traceback(None)
+            if isinstance(file_error, NoCaptionsError):  # The next file may have some.
+                first_files.pop(pattern, None)
     return {file: results[file] for file in files}
 
 

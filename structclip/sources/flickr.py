@@ -15,7 +15,7 @@ from structclip.sources.text import read_text
 from structclip.storage import StoragePath
 
 _TOKEN_LINE = re.compile(
-    r"^[ \t]*(?P<image>[^\t\r\n,;#]{1,255}\.\w{1,4})#\d+(?:[\t ](?P<caption>.*)|\s*$)", re.MULTILINE
+    r'[ \t]*(?P<quote>"?)(?P<image>[^\t\r\n,;#]{1,255}\.\w{1,4})#\d+(?P=quote)(?:[\t ](?P<caption>.*)|\s*$)'
 )
 # A spreadsheet quotes a cell that contains quotes, and doubles them.
 _SPREADSHEET_QUOTES = re.compile(r'"((?:[^"]*+"")++[^"]*+)"')
@@ -40,7 +40,7 @@ def parse_token_file(lines: Iterable[str], file: StoragePath) -> Table:
                 reason = "the line has a third cell: remove it, or remove the tab from the caption"
                 yield RejectedRecord(name, reason, None, "caption")
             elif match:
-                quoted = _SPREADSHEET_QUOTES.fullmatch(caption)
+                quoted = re.fullmatch('"(.*)"', caption) if match["quote"] else _SPREADSHEET_QUOTES.fullmatch(caption)
                 yield Row(name, match["image"], [quoted[1].replace('""', '"') if quoted else caption])
             elif line.strip():
                 yield RejectedRecord(

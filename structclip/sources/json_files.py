@@ -44,7 +44,8 @@ def _parse_json_lines(lines: Iterable[str], file: StoragePath, requested: Column
 
     def generate_records() -> Iterator[tuple[str, Any]]:
         prefix = f"{file.name} line"
-        return ((f"{prefix} {number}", try_parse_json(line)) for number, line in enumerate(lines, 1) if line.strip())
+        texts = ((number, line.rstrip().removesuffix(",")) for number, line in enumerate(lines, 1))
+        return ((f"{prefix} {number}", try_parse_json(text)) for number, text in texts if text)
 
     return _parse_records("JSON Lines", generate_records, file, requested)
 

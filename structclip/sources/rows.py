@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -35,7 +36,8 @@ class Row:
 
     @property
     def split_name(self) -> str:
-        return "" if self.split is None or self.split != self.split else str(self.split).strip().lower()
+        name = "" if self.split is None or self.split != self.split else str(self.split)
+        return name and unicodedata.normalize("NFKC", name).strip().rstrip(".").lower()
 
     @property
     def declared_split(self) -> Split | None:

@@ -135,3 +135,11 @@ def test_errors_name_the_cause(write_file, write_parquet):
         list_ids(write_parquet("x.parquet", image=[b"x"]))
     with pytest.raises(StructclipError, match=r"--id-column: .* has no column 'key'; it has 'image'"):
         list_ids(write_file("x.csv", "image\na.jpg\n"), id_column="key")
+
+
+@pytest.mark.parametrize("prefix", ["photos/", "./photos/", "", "C:/shop/photos/", "{}/photos/"])
+def test_an_image_keeps_its_id_when_its_file_is_missing(prefix, write_file, tmp_path):
+    first, *_ = [write_file(f"photos/{name}.jpg", "x") for name in "abc"]
+    file = write_file("x.csv", "image\n" + "".join(f"{prefix.format(tmp_path)}{name}.jpg\n" for name in "abc"))
+    first.unlink()
+    assert list_ids(file) == ["photos/a.jpg", "photos/b.jpg", "photos/c.jpg"]

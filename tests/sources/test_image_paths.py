@@ -91,8 +91,8 @@ def test_one_rule_applies_to_the_whole_table(archive, template, write_file, writ
     assert [(name, reason[:15]) for name, reason in actual.rejects] == [(template.format("p8"), "image not found")]
 
 
-def test_a_few_files_of_the_same_names_are_no_rule(write_file, write_table, read_source):
-    write_file("data/archive/photos/0.jpg", "x")
+def test_an_archive_with_some_of_the_names_is_no_rule(write_images, write_table, read_source):
+    write_images("data/archive/photos/0.jpg", "data/archive/photos/1.jpg")
     with pytest.raises(StructclipError, match="image not found"):
         read_source(write_table("photos/0.jpg", "photos/1.jpg", "photos/2.jpg"))
 

@@ -112,6 +112,7 @@ def test_json_errors_name_the_cause(text, message, write_file):
     ("name", "text"),
     [
         ("Flickr8k.token.txt", 'a.jpg#0\t" Hi " , he says .\nb.jpg#0\tB\nc.jpg#0\tC\na.jpg#1\tA\nx.jpg.1#0\tX\n'),
+        ("x.token", '"a.jpg#0"\t""" Hi "" , he says ."\n"b.jpg#0"\t"B"\nc.jpg#0\tC\na.jpg#1\tA\nx.jpg.1#0\tX\n'),
         ("captions.txt", 'image,caption\na.jpg," Hi " , he says .\nb.jpg,B\nc.jpg,C\na.jpg,A\nx.jpg.1,X\n'),
         ("captions.txt", 'image,caption\na.jpg,""" Hi "" , he says ."\nb.jpg,B\nc.jpg,C\na.jpg,A\nx.jpg.1,X\n'),
     ],
@@ -196,3 +197,12 @@ def test_a_token_file_saved_by_a_spreadsheet(write_file, write_images, read_sour
     write_images("a.jpg")
     actual = read_source(write_file("x.token", 'a.jpg#0\t"A ""stop"" sign"\t\na.jpg#1\tA sign\tchecked\n'))
     assert (actual.captions, [name for name, _ in actual.rejects]) == ({"a.jpg": ['A "stop" sign']}, ["x.token line 2"])
+
+
+def test_json_lines_as_people_edit_them(write_file, write_images, read_source):
+    write_images("a.jpg", "b.jpg")
+    lines = [
+        '{"image": "a.jpg", "text": "x", "split": "Test."},',
+        '{"image": "b.jpg", "text": "y", "split": "\uff56al"}',
+    ]
+    assert read_source(write_file("x.jsonl", "\n".join(lines))).splits == {"a.jpg": "test", "b.jpg": "val"}

@@ -19,13 +19,12 @@ def large_table(write_file, make_jpeg, monkeypatch):
     return write_file("x.csv", "image,caption\n" + "".join(f"{row % 20}.jpg,row {row}\n" for row in range(100)))
 
 
-def test_the_fingerprint_and_the_order_are_those_of_stored_runs(write_file, tmp_path):
+def test_the_fingerprint_and_the_order_are_those_of_stored_runs(write_file):
     for name in ("a", "b", "c"):
         os.utime(write_file(f"img/{name}.jpg", name), ns=(1, 1))
     rows = ["c,a café,,no", "gone,x,,", "a,,test,", ",x,,", "b,two,other,", "a,one,train,", "c,three,,", "gone,y,val,"]
-    write_file("x.csv", "\n".join(["image,caption,split,negative", *rows]))
-    source = open_source(str(tmp_path))
-    assert source.compute_fingerprint() == "77c96fb384a4a9391094036fb7a24f40afc40586a109de2326ee276c35c3c196"
+    source = open_source(str(write_file("x.csv", "\n".join(["image,caption,split,negative", *rows]))))
+    assert source.compute_fingerprint() == "d97f2bdb8f583cf2e1400b69d657d6c21bc576c0155e18a38911f1d41df513ba"
     assert [(getattr(record, "image", record).name, record.split) for record in source.readers[0].read()] == [
         *[("x.csv line 5", None), ("x.csv line 4", "test"), ("x.csv line 6", None), ("gone", "val")],
         *[("img/c.jpg", None), ("img/a.jpg", "test")],
