@@ -22,6 +22,7 @@ _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 
 # A process decodes one image of more than this size at a time, which bounds the memory of its threads.
 _LARGE_PIXEL_COUNT = 26_000_000
+_STRIP_PIXEL_COUNT = 1_000_000
 _large_image_lock = threading.Lock()
 
 # ImageOps.exif_transpose also rewrites the EXIF block, and fails on the corrupt blocks that some cameras write.
@@ -98,10 +99,13 @@ def normalize_to_srgb(image: Image.Image) -> Image.Image:
     transpose = _EXIF_TRANSPOSE.get(_get_orientation(image))
     profile = image.info.get("icc_profile")
     image = _convert_to_uint8(image)
-    normalized = _convert_to_srgb(image, profile)
-    if image.has_transparency_data:
-        normalized = Image.composite(normalized, Image.new("RGB", image.size, "white"), image.convert("RGBA"))
-    normalized.info = {}
+    normalized, row_count = Image.new("RGB", image.size, None), _STRIP_PIXEL_COUNT // image.width
+    for top in range(0, image.height, row_count):  # each step makes a copy, which of a whole image can be 320 MB
+        strip = image.crop((0, top, image.width, min(image.height, top + row_count)))
+        pixels = _convert_to_srgb(strip, profile)
+        if strip.has_transparency_data:
+            pixels = Image.composite(pixels, Image.new("RGB", strip.size, "white"), strip.convert("RGBA"))
+        normalized.paste(pixels, (0, top))
     return normalized if transpose is None else normalized.transpose(transpose)
 
 
@@ -127,14 +131,16 @@ def _convert_to_uint8(image: Image.Image) -> Image.Image:
     """Scale 16-bit and floating-point grayscale to 8 bits. Image.convert would clip the values instead."""
     if not image.mode.startswith(("I", "F")):
         return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False)
     if image.mode.startswith("I;16") or values.max() > 255:
         white_level = 65535
     else:
         white_level = 1 if image.mode == "F" and values.max() <= 1 else 255
-    gray = Image.fromarray((values * (255 / white_level)).round().clip(0, 255).astype(np.uint8))
-    if "transparency" in image.info:
-        gray.putalpha(Image.fromarray(values != image.info["transparency"]))
+    alpha = Image.fromarray(values != image.info["transparency"]) if "transparency" in image.info else None
+    values *= 255 / white_level
+    gray = Image.fromarray(values.round(out=values).clip(0, 255, out=values).astype(np.uint8))
+    if alpha:
+        gray.putalpha(alpha)
     return gray
 
 

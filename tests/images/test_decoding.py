@@ -221,3 +221,11 @@ print(decode_image(heic).size)
         "a HEIC image needs the package pillow-heif: pip install pillow-heif",
         "(48, 32)",
     ]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "CMYK", "1"])
+def test_converting_in_strips_changes_no_pixel(mode, monkeypatch):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 255, (23, 10, 4), np.uint8)).convert(mode)
+    expected = normalize_to_srgb(image)
+    monkeypatch.setattr("structclip.images.decoding._STRIP_PIXEL_COUNT", 50)
+    assert normalize_to_srgb(image) == expected
