@@ -69,6 +69,7 @@ def main(parts: tuple[str, ...], data: Path, repeats: int, prepared: Path | None
                 times = whole_commands.measure_one_step_run(repeats)
                 click.echo(f"a run of one step: {median(times):.1f} s ({min(times):.1f} to {max(times):.1f})")
             elif part == "feed":
+                click.echo(f"a rank's host time in a step: {1000 * training.measure_host_seconds(shards):.1f} ms")
                 for name, is_locked in {"stored embeddings": True, "pixels": False}.items():
                     click.echo(
                         f"feeding {name}, one core: {training.measure_loader_rate(shards, is_locked):.0f} pairs/s"

@@ -20,9 +20,9 @@ from structclip.inference.model import InferenceModel
 from structclip.model.grounding import GroundingScorer
 from structclip.model.structure_clip import StructureClip
 
-_TERMS = ("presence", "binding", "relation", "position", "negation")
+_TERMS = ("presence", "binding", "position", "side", "count", "negation")
 _model_option = click.option("--model", required=True)
-_data_option = click.option("--data", required=True, type=Path, help="Holds the directories of docs/results.md.")
+_data_option = click.option("--data", required=True, type=Path, help="Contains the directories of docs/results.md.")
 
 
 @click.group(help=__doc__)
@@ -65,6 +65,7 @@ def compare_parts(model: str, data: Path) -> None:
 def open_benchmarks(data: Path) -> list[Benchmark]:
     instances = str(data / "coco_eval/test/instances.json"), str(data / "sugarcrepe/test/val2017")
     return [
+        open_benchmark("search", *instances),
         open_benchmark("aro-attribution", str(data / "aro")),
         open_benchmark("spatial", *instances),
         open_benchmark("binding", str(data / "flickr8k")),

@@ -119,7 +119,7 @@ def main() -> None:
         options.architecture, None, open_clip.get_model_config(options.architecture), clip.visual.preprocess_cfg
     )
     network = StructureClip(ClipBackbone(spec, clip), KnowledgeEncoder(kee, torch.randn(5, 768), clip.embed_dim))
-    ours = GradCacheTrainStep(network.to(DEVICE), build_loss(settings), settings)
+    ours = GradCacheTrainStep(network.to(DEVICE), build_loss(settings), settings, compiled=DEVICE.type == "cuda")
     peer = OpenClipStep(open_clip.create_model(options.architecture, force_custom_text=True), ours.precision, False)
 
     generator, size = random.Random(0), clip.visual.image_size[0]

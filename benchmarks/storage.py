@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from structclip.backbones.precision import resolve_precision
 from structclip.config.loading import load_settings
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.leakage import ImageHashes
@@ -33,8 +34,6 @@ from structclip.shards.manifest import MANIFEST_FILE, PreparedDataset, get_parse
 from structclip.shards.schema import read_shard
 from structclip.storage import StoragePath
 from structclip.training.job import TrainingJob, build_loader
-from structclip.training.losses import build_loss
-from structclip.training.train_step import GradCacheTrainStep
 
 _SHARD_COUNT = 462  # COCO's 118,287 training images
 _HELD_OUT_SHARD_COUNT = 6
@@ -50,17 +49,17 @@ def measure_object_store(prepared: Path) -> Iterator[str]:
     yield f"shards and index: {stored_bytes / original.manifest.images / 1000:.1f} KB an image"
     settings = load_settings()
     model = build_model(settings)
-    train_step = GradCacheTrainStep(model.network, build_loss(settings), settings)
+    precision = resolve_precision(settings.runtime.precision, model.network.device)
     with tempfile.TemporaryDirectory(dir=prepared) as temp_directory, _serve(Path(temp_directory)) as (s3, counts):
         local = StoragePath.from_uri(temp_directory) / "bucket"
-        _repeat_shards(original, local, model.image_fingerprint, train_step.precision)
+        _repeat_shards(original, local, model.image_fingerprint, precision)
         remote, splits_cache = StoragePath("s3", "bucket", s3), StoragePath.from_uri(temp_directory) / "splits"
         for label in ("first start", "later starts"):
             start = time.perf_counter()
             dataset = PreparedDataset.open(remote)
             splits = split_dataset(dataset, settings.train, ImageHashes(), splits_cache)
             job = TrainingJob(settings, dataset, splits, FeatureCache(remote / "embeddings"), remote, remote)
-            loader, sampler = build_loader(job, model, train_step), DeterministicBatchSampler(splits.train, settings)
+            loader, sampler = build_loader(job, model), DeterministicBatchSampler(splits.train, settings)
             next(iter_local_batches(sampler, loader, 0))
             yield f"from the manifest to the first batch, {label}: {time.perf_counter() - start:.1f} s"
 
@@ -73,7 +72,7 @@ def measure_object_store(prepared: Path) -> Iterator[str]:
             seconds = {}
             for root in (local, remote):
                 subset = dataclasses.replace(splits.train, shards=PreparedDataset.open(root).shards)
-                cache = FeatureCache(root / "embeddings").for_tower(model.image_fingerprint, train_step.precision)
+                cache = FeatureCache(root / "embeddings").for_tower(model.image_fingerprint, precision)
                 moved = dataclasses.replace(variant, subset=subset, feature_cache=variant.feature_cache and cache)
                 start, counts[0] = time.perf_counter(), 0
                 for _ in itertools.islice(iter_local_batches(sampler, moved, 0), _STEP_COUNT):

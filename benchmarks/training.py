@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import pickle
@@ -22,6 +23,7 @@ from structclip.config.settings import BatchSettings, Settings
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.leakage import ImageHashes
 from structclip.data.loader import BatchLoader, iter_local_batches
+from structclip.data.phrase_labels import build_vocabulary
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.splits import Splits, split_dataset
 from structclip.data.subset import DatasetSubset
@@ -68,7 +70,10 @@ def compare_with_open_clip(prepared: Path, repeats: int, part: str) -> Rounds:
         changes += [f"batch.kinds={json.dumps(load_settings().batch.kinds)}"]
     settings = load_settings(recipe, changes)
     model = build_model(settings)
-    ours = GradCacheTrainStep(model.network.to(DEVICE), build_loss(settings), settings)
+    vocabulary = build_vocabulary(load_splits(prepared).train) if model.network.grounding else None
+    ours = GradCacheTrainStep(
+        model.network.to(DEVICE), build_loss(settings), settings, vocabulary, DEVICE.type == "cuda"
+    )
     peer_model = open_clip.create_model("ViT-B-32-quickgelu", "openai", force_custom_text=True)
     peer = OpenClipStep(peer_model, ours.precision, lock_image)
 
@@ -86,7 +91,7 @@ def compare_with_open_clip(prepared: Path, repeats: int, part: str) -> Rounds:
             if lock_image:
                 root_cache.directory.delete()
                 cache = cache_shard_features(model, [shard], root_cache, ours.precision, settings.runtime.chunk_images)
-            grounding = {"with_patches": True, "parser": model.parser} if model.network.grounding else {}
+            grounding = {"with_patches": True, "vocabulary": vocabulary} if model.network.grounding else {}
             loader = BatchLoader(subset, settings.batch, 0, model.text_packer, PAIRS_PER_STEP, cache, **grounding)
             for batch in iter_local_batches(DeterministicBatchSampler(subset, settings), loader, 0):
                 ours(batch)
@@ -162,6 +167,31 @@ def measure_loader_rate(prepared: Path, lock_image: bool, step_count: int = 20) 
     return sum(map(sampler.count_pairs, range(step_count))) / (time.process_time() - started_at)
 
 
+def measure_host_seconds(prepared: Path, step_count: int = 3) -> float:
+    """Return the CPU time that one of 8 ranks spends outside torch's operators in a step of 768 images.
+
+    Nothing outside the operators depends on the other ranks' examples, so they are left out.
+    """
+    train_step, sampler, loader = _build_training(prepared, load_settings("default", ["batch.images=768"]))
+    (batch,) = dataclasses.replace(loader, world_size=8).load_batches([sampler.get_batch_indices(0)])
+    train_step(batch)
+    started_at = time.thread_time()
+    with _OperatorTimer() as timer:
+        for _ in range(step_count):
+            train_step(batch)
+    return (time.thread_time() - started_at - timer.seconds) / step_count
+
+
+class _OperatorTimer(torch.overrides.TorchFunctionMode):
+    seconds = 0.0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        started_at = time.thread_time()
+        result = function(*args, **(kwargs or {}))
+        self.seconds += time.thread_time() - started_at
+        return result
+
+
 def _build_training(
     prepared: Path, settings: Settings
 ) -> tuple[GradCacheTrainStep, DeterministicBatchSampler, BatchLoader]:
@@ -169,8 +199,10 @@ def _build_training(
     splits, model = load_splits(prepared), build_model(settings, dataset.parser)
     cache = FeatureCache(dataset.directory / "embeddings" / splits.content_hash)
     job = TrainingJob(settings, dataset, splits, cache, dataset.directory, dataset.directory)
-    train_step = GradCacheTrainStep(model.network.to(DEVICE), build_loss(settings), settings)
-    return train_step, DeterministicBatchSampler(splits.train, settings), build_loader(job, model, train_step)
+    model.network.to(DEVICE)
+    loader = build_loader(job, model)
+    train_step = GradCacheTrainStep(model.network, build_loss(settings), settings, loader.vocabulary)
+    return train_step, DeterministicBatchSampler(splits.train, settings), loader
 
 
 def run_structclip(*arguments: object) -> None:

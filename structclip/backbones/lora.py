@@ -10,6 +10,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from structclip.backbones.parameter_groups import ParameterGroup
 from structclip.config.settings import LoraSettings
 from structclip.errors import StructclipError
 
@@ -39,6 +40,15 @@ def add_adapters(clip: nn.Module, settings: LoraSettings) -> None:
             else:
                 adapter = _WeightAdapter(module.get_parameter(_STACKED_WEIGHT), rank, settings.alpha)
                 parametrize.register_parametrization(module, _STACKED_WEIGHT, adapter)
+
+
+def list_adapter_groups(clip: nn.Module, settings: LoraSettings) -> list[ParameterGroup]:
+    """An adapter's update is B @ A, where B starts at zero, so averaging B alone averages the merged matrix."""
+    layers = [module for module in clip.modules() if isinstance(module, LoraLayer)]
+    return [
+        ParameterGroup([p for layer in layers for p in layer.lora_A.parameters()], settings.learning_rate, False),
+        ParameterGroup([p for layer in layers for p in layer.lora_B.parameters()], settings.learning_rate),
+    ]
 
 
 def merge_adapters(clip: nn.Module) -> None:

@@ -9,9 +9,6 @@ from structclip.config.loading import SettingsRequest, flatten_sections, flatten
 from structclip.config.settings import GroundingSettings, KeeSettings, Settings
 from structclip.errors import StructclipError
 
-# The other grounding settings affect only training, and not a model's scores.
-_SCORING_FIELDS = ("enabled", "head", "presence", "binding", "relation", "position", "negation")
-
 
 def inherit_settings(
     request: SettingsRequest, kee: KeeSettings | None, grounding: GroundingSettings | None
@@ -21,7 +18,8 @@ def inherit_settings(
     Raises a StructclipError if the user or the recipe chose another value for one of them.
     """
     inherited: dict[str, Any] = flatten_sections({"kee": dataclasses.asdict(kee)}) if kee else {}
-    inherited |= {f"grounding.{name}": getattr(grounding, name) for name in _SCORING_FIELDS if grounding}
+    inherited |= flatten_sections({"grounding": dataclasses.asdict(grounding)}) if grounding else {}
+    inherited.pop("grounding.learning_rate", None)  # it doesn't affect the model's scores
     requested, defaults = flatten_settings(request.settings), flatten_settings(Settings())
     chosen_keys = {key for key in inherited if requested[key] != defaults[key]}
     if request.settings.train.lock_kee:

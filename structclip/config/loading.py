@@ -93,14 +93,9 @@ def build_settings(values: Mapping[str, Any]) -> Settings:
             raise StructclipError(
                 f"batch.kinds.{kind}: give weights of 0 or more to any of {', '.join(DRAWABLE_KINDS)}"
             )
-    if not (settings.trains_encoders or settings.grounding.enabled):
+    if not (settings.trains_encoders or (settings.grounding.enabled and settings.grounding.head)):
         raise StructclipError(
-            "nothing is left to train: both towers are locked, KEE is off or locked, and grounding is off"
-        )
-    if settings.grounding.text_interval > 1 and settings.trains_encoders:
-        raise StructclipError(
-            "grounding.text_interval: above 1, it needs train.lock_image=true, train.lock_text=true, "
-            "and kee.weight=0 or train.lock_kee=true"
+            "nothing is left to train: both towers are locked, KEE is off or locked, and grounding has no head"
         )
     if settings.batch.kinds.get("swap_random"):
         # Random swaps have to be parsed again, which is slow, so shards hold them only when a recipe draws them.

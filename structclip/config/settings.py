@@ -49,14 +49,11 @@ class GroundingSettings(_Section):
     head: bool = True
     presence: bool = True
     binding: bool = True
-    relation: bool = True
     position: bool = True
+    side: bool = True
+    count: bool = True
     negation: bool = True
     learning_rate: float = _bounded(3e-3, gt=0)
-    weight_learning_rate: float = _bounded(0.01, gt=0)
-    hinge_weight: float = _bounded(15.0, ge=0)
-    joint: bool = False
-    text_interval: int = _bounded(1, ge=1)
 
 
 @dataclass(frozen=True)
@@ -101,6 +98,7 @@ class LossSettings(_Section):
     hinge_weight: float = _bounded(40.0, ge=0)
     contrast_negatives: bool = False
     sigmoid: bool = True
+    custom: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +108,7 @@ class TrainSettings(_Section):
     learning_rate: float = _bounded(4e-5, gt=0)
     kee_learning_rate: float = _bounded(3e-4, gt=0)
     weight_decay: float = _bounded(0.1, ge=0)
+    max_gradient_norm: float | None = _bounded(None, gt=0)
     warmup: float = _bounded(0.05, ge=0, lt=1)
     lock_image: bool = True
     lock_text: bool = False

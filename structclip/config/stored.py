@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from structclip.config.loading import SettingsRequest, flatten_sections, flatten_settings
+from structclip.migrations.stored_names import migrate_settings
 
 _FORMAT_1_FILE = Path(__file__).with_name("format_1.yaml")
 
@@ -25,6 +26,10 @@ class StoredSettings:
     @classmethod
     def from_request(cls, request: SettingsRequest, values: Mapping[str, Any]) -> StoredSettings:
         return cls(dict(values), request.recipe, sorted(request.explicit_keys))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> StoredSettings:
+        return cls(migrate_settings(stored["values"]), stored["recipe"], stored["explicit_keys"])
 
     @classmethod
     def from_format_1(cls, stored_values: Mapping[str, Any], recipe: str) -> StoredSettings:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from structclip.fingerprints import compute_content_id
+from structclip.inputs.facts import Label
 from structclip.inputs.images import ImageInputs
 from structclip.inputs.text_packing import PackedTexts, TextPacker
 
@@ -22,18 +23,14 @@ class TrainingExample(NamedTuple):
     image_id: int
     image: ImageInputs
     texts: list[list[TextExample | None]]  # for each caption, its slots: itself, its positives, its negatives
-    captions: Sequence[str] = ()  # also those that this step did not sample
+    labels: Sequence[Label] = ()  # of all captions, also those that this step did not sample
 
 
 class MicroBatch(NamedTuple):
     """The images of one forward pass, with all slots of their texts in row-major order."""
 
     images: ImageInputs
-    texts: PackedTexts | None  # None in a step that embeds no text
-
-    @property
-    def image_count(self) -> int:
-        return len(self.images.embeddings if self.images.pixels is None else self.images.pixels)
+    texts: PackedTexts | None  # None if no encoder is trained
 
 
 class Batch(NamedTuple):
@@ -42,11 +39,14 @@ class Batch(NamedTuple):
     micro_batches: list[MicroBatch]
     image_ids: Any  # [images]
     text_ids: Any  # [images, captions, slots]
-    facts: np.ndarray | None = None  # for grounding, an encoded `BatchFacts`; it stays on the host
+    labels: list[Any] | None = None  # for the grounding head, the `PhraseLabels` of each group of images
 
 
 def collate(
-    examples: Sequence[TrainingExample], shape: tuple[int, int, int], micro_batch_size: int, pack_texts: TextPacker
+    examples: Sequence[TrainingExample],
+    shape: tuple[int, int, int],
+    micro_batch_size: int,
+    pack_texts: TextPacker | None,
 ) -> Batch:
     """Return `examples` as micro-batches of at most `micro_batch_size` images. `shape` is that of `text_ids`."""
     _, caption_count, slot_count = shape
@@ -69,6 +69,6 @@ def collate(
             texts += slots
         columns = zip(*(example.image for example in selected), strict=True)
         images = ImageInputs(*(None if column[0] is None else np.stack(column) for column in columns))
-        packed = pack_texts([text.tokens for text in texts], [text.triples for text in texts])
+        packed = pack_texts([text.tokens for text in texts], [text.triples for text in texts]) if pack_texts else None
         micro_batches.append(MicroBatch(images, packed))
     return Batch(micro_batches, image_ids, text_ids)

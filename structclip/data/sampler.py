@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -24,17 +24,12 @@ class BatchIndices(NamedTuple):
     epoch: int
     image_indices: np.ndarray  # into the subset
     caption_group_indices: np.ndarray
-    step: int = 0
-
-
-# Cached by the process, since each Ray Data task gets its own copy of the sampler.
-_latest_epoch: dict[tuple[uuid.UUID, int], list[BatchIndices]] = {}
 
 
 class DeterministicBatchSampler:
     """Shuffle row groups over the whole set, and images within a window of steps.
 
-    One Ray Data task reads one window, so its memory doesn't grow with the data.
+    A reader loads one window at a time, so its memory doesn't grow with the data.
     """
 
     def __init__(self, subset: DatasetSubset, settings: Settings) -> None:
@@ -47,7 +42,8 @@ class DeterministicBatchSampler:
         if batch.spread_captions:
             self._group_counts = _limit_group_counts(self._group_counts, batch.images)
         self._window_steps = max(2, _WINDOW_IMAGES // batch.images)
-        self._cache_key = uuid.uuid4()
+        # Prefetching reads one epoch while the trainer still counts the pairs of the one before.
+        self._get_epoch = functools.lru_cache(2)(self._sample_epoch)
         self.steps_per_epoch = math.ceil(self._group_counts.sum() / batch.images)
         epochs = settings.train.epochs or min(_MAX_EPOCHS, math.ceil(_MIN_STEPS / self.steps_per_epoch))
         step_count = self.steps_per_epoch * epochs
@@ -64,14 +60,11 @@ class DeterministicBatchSampler:
 
     def get_batch_indices(self, step: int) -> BatchIndices:
         epoch, offset = divmod(step, self.steps_per_epoch)
-        if (self._cache_key, epoch) not in _latest_epoch:
-            _latest_epoch.clear()
-            _latest_epoch[self._cache_key, epoch] = self._sample_epoch(epoch)
-        return _latest_epoch[self._cache_key, epoch][offset]._replace(step=step)
+        return self._get_epoch(epoch)[offset]
 
     def count_pairs(self, step: int) -> int:
         """Return the number of image-caption pairs in `step`, over all workers."""
-        _, images, groups, _ = self.get_batch_indices(step)
+        _, images, groups = self.get_batch_indices(step)
         remaining = self._images["captions"][images] - groups * self._captions_per_group
         return int(np.minimum(remaining, self._captions_per_group).sum())
 

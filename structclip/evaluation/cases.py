@@ -141,13 +141,11 @@ def _build_case(
 def _explain_pair(
     benchmark: Benchmark, matrix: SimilarityMatrix, model: InferenceModel, image_index: int, text_index: int
 ) -> Explanation:
-    from structclip.inference.explanation import explain_score
+    from structclip.inference.explanation import Explanation
 
-    assert model.network.grounding
     image = matrix.image_features.select(matrix.image_rows[[image_index]])
-    text = matrix.text_features.select(matrix.text_rows[[text_index]])
-    pixels = model.backbone.preprocess(benchmark.images[image_index].load())
-    return explain_score(model.network.grounding, image, text, benchmark.texts[text_index], pixels)
+    (match,) = model.match(image, matrix.text_features.select(matrix.text_rows[[text_index]]))
+    return Explanation.from_match(match, benchmark.texts[text_index], benchmark.images[image_index].load())
 
 
 def _encode_thumbnail(region: ImageRegion) -> bytes:

@@ -1,94 +1,120 @@
-"""Break a grounded score down into its terms, and locate the caption's entities in the image."""
+"""Break a grounded score down into its facts, with their probabilities, and locate the entities in the image."""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 
 from structclip.backbones.devices import to_device
-from structclip.inputs.fact_packing import ROLES, pack_facts
+from structclip.inputs.fact_packing import TERMS, pack_facts
+from structclip.model.conjunction import CONSTANTS, compute_contributions, compute_logits, select_alternatives
 from structclip.model.features import ImageFeatures, TextFeatures
-from structclip.model.similarity import compute_similarity
+from structclip.model.grounding import GroundingScorer
 
-if TYPE_CHECKING:
-    from structclip.model.grounding import GroundingScorer
+# Chosen on dev data. The probabilities are those of a noun that is drawn at random, which few images show.
+FOUND_PROBABILITY, MATCH_PROBABILITY = 0.3, 0.3
+_EXPLANATION_SIZE = (336, 336)
 
 
 class LocatedEntity(NamedTuple):
-    """`attention` is [rows, columns] over the patches, and sums to 1."""
+    """`attention` is [rows, columns] over the whole image, and sums to 1. `probability` is that it is shown."""
 
     name: str
     negated: bool
     attention: np.ndarray
+    probability: float
+
+    @property
+    def is_found(self) -> bool:
+        return self.probability >= FOUND_PROBABILITY
 
     def to_json(self) -> dict[str, Any]:
-        """Return the name, and the center as fractions of the width and height of the image tower's input."""
+        """`x` and `y` are the center, as fractions of the image's width and height."""
         y, x = (
             float(self.attention.sum(1 - axis) @ (np.arange(size) + 0.5) / size)
             for axis, size in enumerate(self.attention.shape)
         )
-        return {"name": self.name, "negated": self.negated, "x": x, "y": y}
+        certainty = {"probability": self.probability, "found": self.is_found}
+        return {"name": self.name, "negated": self.negated, **certainty, "x": x, "y": y}
 
 
 class Term(NamedTuple):
-    """`value` is what `fact` added to the score, in the role `role` of `ROLES`."""
+    """`value` is what `fact` added to the score, as the term `role` of `TERMS`. `probability` is that it is true."""
 
     role: str
     fact: str
     value: float
+    probability: float
 
 
 @dataclass(frozen=True)
-class Explanation:
-    """`pixels` is the uint8 [height, width, 3] input of the image tower, which the attention grids cover."""
+class Match:
+    """How well one image matches one text. `terms` leaves out the alternatives of an "or" that the score didn't use."""
 
-    caption: str
     cosine: float
     terms: list[Term]
     entities: list[LocatedEntity] = field(repr=False)
-    pixels: np.ndarray = field(repr=False)
 
     @property
     def score(self) -> float:
         return self.cosine + sum(term.value for term in self.terms)
 
+    @property
+    def probability(self) -> float | None:
+        """That of the least probable fact, or None for a text without facts."""
+        return min((term.probability for term in self.terms), default=None)
+
+    @property
+    def is_match(self) -> bool:
+        return self.probability is None or self.probability >= MATCH_PROBABILITY
+
+
+@dataclass(frozen=True)
+class Explanation(Match):
+    """`pixels` is the whole image, as uint8 [height, width, 3] at a reduced size."""
+
+    caption: str
+    pixels: np.ndarray = field(repr=False)
+
+    @classmethod
+    def from_match(cls, match: Match, caption: str, image: Image.Image) -> Explanation:
+        return cls(**vars(match), caption=caption, pixels=np.asarray(ImageOps.contain(image, _EXPLANATION_SIZE)))
+
     def to_json(self) -> dict[str, Any]:
-        """Return the cosine, the terms, and each entity's center as fractions of `pixels`' width and height."""
         entities = [entity.to_json() for entity in self.entities]
         terms = [term._asdict() for term in self.terms]
         return {"caption": self.caption, "cosine": self.cosine, "terms": terms, "entities": entities}
 
 
 @torch.no_grad()
-def explain_score(
-    scorer: GroundingScorer, image: ImageFeatures, text: TextFeatures, caption: str, pixels: np.ndarray
-) -> Explanation:
-    """Explain the score of one `image` against one `text`, which are the features of `pixels` and `caption`."""
-    assert text.facts is not None
-    packed, device = scorer.pack(text.facts), scorer.coordinates.device
-    logits = scorer.build_matcher(packed).compute_logits(image.to(device))
-    values = scorer.compute_contributions(to_device(packed.entries, device), logits.concatenate())[:, 0].tolist()
-    terms = [
-        Term(ROLES[role], str(fact), value)
-        for role, fact, value in zip(packed.entries.roles, packed.entry_facts, values, strict=True)
-    ]
-    (entities,) = locate_entities(scorer, image, text)
-    return Explanation(caption, compute_similarity(image, text).item(), terms, entities, pixels)
-
-
-@torch.no_grad()
-def locate_entities(scorer: GroundingScorer, images: ImageFeatures, text: TextFeatures) -> list[list[LocatedEntity]]:
-    """Return, for each of `images`, where the entities of the one `text` are, in the text's order."""
-    assert text.facts is not None
-    (facts,) = text.facts
-    is_negated = {fact.head: fact.negated for fact in reversed(facts) if fact.kind == "presence"}
-    phrases = list(reversed(is_negated))
-    logits = scorer.build_matcher(pack_facts([], phrases)).compute_logits(images.to(scorer.coordinates.device))
-    attention = logits.entity_attention.unflatten(-1, scorer.grid_size).cpu().numpy()
-    return [
-        [LocatedEntity(str(phrase), is_negated[phrase], attention[row, column]) for row, phrase in enumerate(phrases)]
-        for column in range(len(images))
-    ]
+def match_images(scorer: GroundingScorer | None, images: ImageFeatures, text: TextFeatures) -> list[Match]:
+    """Return the match of each of `images`, which are on the CPU, with the one `text`."""
+    cosines = (images.embeddings @ text.embeddings[0]).tolist()
+    if not (scorer and cosines and text.facts and (facts := scorer.select_facts(text.facts[0]))):
+        return [Match(cosine, [], []) for cosine in cosines]
+    packed = pack_facts([facts], locate_all=True)
+    entries, absences = to_device([packed.entries, packed.phrases.absences], scorer.coordinates.device)
+    blocks = list(scorer.iter_evidence(images, packed))
+    logits = torch.cat([compute_logits(evidence, absences, CONSTANTS) for evidence, _ in blocks], 1)
+    attention = torch.cat([attention for _, attention in blocks], 1).unflatten(-1, scorer.grid_size).cpu().numpy()
+    values = compute_contributions(entries, logits, CONSTANTS)
+    is_used = select_alternatives(entries, values)
+    probabilities = (logits[entries.logit_indices] * entries.signs[:, None]).sigmoid()
+    rows = zip(values.T.tolist(), probabilities.T.tolist(), is_used.T.tolist(), strict=True)
+    roles = [TERMS[term] for term in packed.entries.terms]
+    matches = []
+    for column, (fact_values, fact_probabilities, selected) in enumerate(rows):
+        terms = map(Term, roles, map(str, facts), fact_values, fact_probabilities)
+        entities = [
+            LocatedEntity(str(fact.head), fact.negated, attention[packed.entities.index(fact.head), column], shown)
+            for fact, probability in zip(facts, fact_probabilities, strict=True)
+            if fact.kind == "presence"
+            for shown in [1 - probability if fact.negated else probability]
+        ]
+        matches.append(Match(cosines[column], list(itertools.compress(terms, selected)), entities))
+    return matches

@@ -1,14 +1,15 @@
-"""A model as users hold it: strings and images in; embeddings and scores out."""
+"""A model as users call it: strings and images in; embeddings and scores out."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import get_args
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from structclip.backbones.base import Backbone
@@ -16,21 +17,22 @@ from structclip.backbones.devices import to_device
 from structclip.backbones.precision import autocast
 from structclip.config.settings import GroundingSettings, Scoring
 from structclip.errors import StructclipError
-from structclip.graphs import Parser, SceneGraph
-from structclip.inference.explanation import Explanation, explain_score
+from structclip.graphs import Parser
+from structclip.inference.explanation import Explanation, Match, match_images
 from structclip.inference.image_inputs import ImageLike, is_image_collection, load_image_input
-from structclip.inputs.facts import extract_facts
+from structclip.inputs.facts import parse_facts
 from structclip.inputs.images import ImageInputs
 from structclip.inputs.text_packing import TextPacker
 from structclip.inputs.triple_packing import TriplePacker
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import build_scorer
 from structclip.model.structure_clip import StructureClip
+from structclip.storage import map_concurrently
 
 _IMAGE_BATCH_SIZE = 32
 _TEXT_BATCH_SIZE = 256
-# Stands for a caption that only negates, such as "no people".
-_NEUTRAL_CAPTION = "a photo."
+# Up to this ratio of aspect ratios, a center crop loses at most a fifth of a patch at each end.
+_MAX_CROPPED_RATIO = 1.06
 
 
 class InferenceModel:
@@ -56,6 +58,11 @@ class InferenceModel:
     def parser(self) -> Parser:
         """The parser that the model was trained with, or else the installed one."""
         return self._parser or Parser()
+
+    @functools.cached_property
+    def _fact_parser(self) -> Parser:
+        """A parser of format 1 or 2 finds no sides, counts or alternatives, so it gives only KEE's triples."""
+        return self.parser if self.parser.format_version > 2 else Parser()
 
     @property
     def scoring(self) -> Scoring:
@@ -92,15 +99,20 @@ class InferenceModel:
     def extract_image_features(
         self, images: ImageLike | Iterable[ImageLike], batch_size: int = _IMAGE_BATCH_SIZE, precision: str = "fp32"
     ) -> ImageFeatures:
-        """Return all that `compute_similarity` needs of `images`, on the CPU. An iterator is read a batch at a time."""
+        """Return all that `compute_similarity` needs of `images`, on the CPU. An iterator is read a batch at a time.
+
+        The embeddings are those of the tower's usual crop, and the patches cover the whole image.
+        """
         _check_batch_size(batch_size)
         inputs = enumerate(images) if is_image_collection(images) else [(None, images)]
-        pixels = (self.backbone.preprocess(load_image_input(image, index)) for index, image in inputs)
+        views = map_concurrently(lambda item: self._preprocess(item[1], item[0]), inputs, torch.get_num_threads())
         batches = []
-        while batch := list(itertools.islice(pixels, batch_size)):
-            on_device = to_device(ImageInputs(np.stack(batch)), self.network.device)
-            with autocast(precision, self.network.device):
-                batches.append(self.network.encode_images(on_device).to("cpu"))
+        while batch := list(itertools.islice(views, batch_size)):
+            features = self._encode_pixels([crop for crop, _ in batch], precision)
+            whole_views = {row: whole for row, (_, whole) in enumerate(batch) if whole is not None}
+            if whole_views and features.patches is not None:
+                features.patches[list(whole_views)] = self._encode_pixels(list(whole_views.values()), precision).patches  # type: ignore[assignment]
+            batches.append(features)
         return ImageFeatures.concatenate(batches or [ImageFeatures(torch.empty(0, self.backbone.embedding_dim))])
 
     @torch.no_grad()
@@ -128,19 +140,18 @@ class InferenceModel:
         on_device = ImageFeatures(images.embeddings.to(device), images.patches)  # the patches move a block at a time
         return self.network.compute_similarity(on_device, texts.to(device), paired).cpu()
 
+    def match(self, images: ImageFeatures, text: TextFeatures) -> list[Match]:
+        """Return how well each of `images` matches the one `text`: its score, its facts and where its entities are."""
+        return match_images(self.network.grounding, images, text)
+
     def explain(self, image: ImageLike, captions: str | Iterable[str]) -> list[Explanation]:
         """Return, for each caption, the terms of its grounded score and where its entities are in `image`."""
         if self.network.grounding is None:
             raise StructclipError(f"{self.name} is scored globally, which has no terms to explain")
         texts, decoded = [captions] if isinstance(captions, str) else list(captions), load_image_input(image)
-        image_features, text_features = self.extract_image_features(decoded), self.extract_text_features(texts)
-        pixels = self.backbone.preprocess(decoded)
-        return [
-            explain_score(
-                self.network.grounding, image_features, text_features.select(slice(row, row + 1)), text, pixels
-            )
-            for row, text in enumerate(texts)
-        ]
+        images, features = self.extract_image_features(decoded), self.extract_text_features(texts)
+        matches = (self.match(images, features.select(slice(row, row + 1)))[0] for row in range(len(texts)))
+        return [Explanation.from_match(match, text, decoded) for match, text in zip(matches, texts, strict=True)]
 
     def with_scoring(self, scoring: Scoring) -> InferenceModel:
         """Return a model with this one's weights and the given `scoring`.
@@ -161,23 +172,34 @@ class InferenceModel:
         """Return CLIP's towers alone, scored globally and sharing this model's weights."""
         return InferenceModel(self.name, StructureClip(self.backbone, None))
 
+    def _preprocess(self, image: ImageLike, index: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the tower's usual input and, if the patches of that would miss a part, the whole image squashed."""
+        decoded = load_image_input(image, index)
+        crop = self.backbone.preprocess(decoded)
+        height, width = crop.shape[:2]
+        ratio = (decoded.width / decoded.height) / (width / height)
+        is_whole = (
+            self.backbone.spec.preprocess.get("resize_mode") == "squash" or max(ratio, 1 / ratio) <= _MAX_CROPPED_RATIO
+        )
+        if is_whole or not self.network.uses_patches:
+            return crop, None
+        return crop, np.asarray(decoded.resize((width, height), Image.Resampling.BICUBIC))
+
+    def _encode_pixels(self, pixels: list[np.ndarray], precision: str) -> ImageFeatures:
+        with autocast(precision, self.network.device):
+            return self.network.encode_images(to_device(ImageInputs(np.stack(pixels)), self.network.device)).to("cpu")
+
     def _extract_text_batch(self, texts: list[str]) -> TextFeatures:
-        network, facts = self.network, None
-        graphs = self.parser.parse(texts) if network.kee or network.grounding else []
+        network, facts, graphs = self.network, None, None
         if network.grounding:
-            facts = [extract_facts(graph) for graph in graphs]
+            affirmative_graphs, facts = parse_facts(self._fact_parser, texts)
+            # The cosine of "a man without a hat" favors hats, so it is taken of "a man", and a term penalizes the hat.
             if network.grounding.settings.negation:
-                graphs = self._remove_negation(graphs)
-                texts = [graph.caption for graph in graphs]
-        triples = [graph.triples for graph in graphs] if network.kee else []
+                texts = [graph.caption for graph in affirmative_graphs]
+                graphs = affirmative_graphs if self._fact_parser is self.parser else None
+        triples = [graph.triples for graph in graphs or self.parser.parse(texts)] if network.kee else []
         packed = to_device(self.text_packer(self.backbone.tokenizer(texts), triples), network.device)
         return TextFeatures(network.encode_texts(packed).embeddings.cpu(), facts)
-
-    def _remove_negation(self, graphs: Sequence[SceneGraph]) -> list[SceneGraph]:
-        """The cosine of "a man without a hat" favors hats, so it is taken of "a man", and a term penalizes the hat."""
-        captions = [graph.affirmative_caption or _NEUTRAL_CAPTION for graph in graphs if graph.negated_spans]
-        affirmative_graphs = iter(self.parser.parse(captions))
-        return [next(affirmative_graphs) if graph.negated_spans else graph for graph in graphs]
 
 
 def _check_batch_size(batch_size: int) -> None:

@@ -23,11 +23,12 @@ from structclip.errors import StructclipError, check_format_version
 from structclip.graphs import Parser
 from structclip.inference.model import InferenceModel
 from structclip.inputs.triple_packing import TriplePacker
+from structclip.migrations.stored_names import migrate_settings, migrate_tensors
 from structclip.model.grounding import GroundingScorer, build_scorer
-from structclip.model.kee import KnowledgeEncoder, migrate_format_1_key
+from structclip.model.kee import KnowledgeEncoder
 from structclip.model.structure_clip import StructureClip
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION_FILE = "structclip.json"
 _SCORER_FILE, _WORD_TOWER_FILE = "grounding/weights.safetensors", "grounding/word_tower.safetensors"
 
@@ -56,6 +57,7 @@ def save_model(model: InferenceModel, directory: Path) -> None:
     description = {
         "format_version": FORMAT_VERSION,
         "structclip": __version__,
+        "starting_model": model.name,
         "kee": dataclasses.asdict(kee.settings) if kee else None,
         "grounding": _save_scorer(scorer, model.backbone, directory) if scorer else None,
     }
@@ -64,29 +66,29 @@ def save_model(model: InferenceModel, directory: Path) -> None:
 
 def read_model(directory: Path, name: str) -> InferenceModel:
     """Load the model that `save_model` wrote, in this or an earlier format."""
-    with _report_damage(name):
+    with _report_corruption(name):
         description = _read_description(directory, name)
         backbone = load_backbone(BackboneSpec.from_name(f"local-dir:{directory}"))
         kee, triple_packer = _read_kee(directory, description, backbone)
-        scorer = _read_scorer(directory, description.get("grounding"), backbone)
+        scorer = _read_scorer(directory, description, backbone)
     parser = Parser(directory / "parser") if kee or scorer else None
     return InferenceModel(name, StructureClip(backbone, kee, scorer), triple_packer, parser)
 
 
 def read_model_settings(directory: Path, name: str) -> tuple[KeeSettings | None, GroundingSettings | None]:
     """Return the settings of the saved model's KEE and grounding, or None for a part that it lacks."""
-    with _report_damage(name):
+    with _report_corruption(name):
         description = _read_description(directory, name)
     kee, grounding = description["kee"], description.get("grounding")
-    return kee and KeeSettings(**kee), grounding and GroundingSettings(**grounding["settings"])
+    return kee and KeeSettings(**kee), grounding and _build_grounding_settings(grounding)
 
 
 @contextmanager
-def _report_damage(name: str) -> Iterator[None]:
+def _report_corruption(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
-        raise StructclipError(f"the model {name} is incomplete or damaged: {error}") from error
+        raise StructclipError(f"the model {name} is incomplete or corrupt: {error}") from error
 
 
 def _read_description(directory: Path, name: str) -> dict[str, Any]:
@@ -101,10 +103,8 @@ def _read_kee(
     if description["kee"] is None:
         return None, None
     settings = KeeSettings(**description["kee"])
-    weights = load_file(directory / "kee/weights.safetensors")
+    weights = migrate_tensors(load_file(directory / "kee/weights.safetensors"), description["format_version"], "kee.")
     tokenizer_json = (directory / "kee/tokenizer.json").read_text(encoding="utf-8")
-    if description["format_version"] == 1:
-        weights = {migrate_format_1_key(key): value for key, value in weights.items()}
     kee = KnowledgeEncoder(settings, weights["word_embeddings"], backbone.embedding_dim)
     kee.load_state_dict(weights)
     return kee.eval(), TriplePacker(tokenizer_json, settings.max_triples)
@@ -117,7 +117,7 @@ def _save_scorer(scorer: GroundingScorer, backbone: Backbone, directory: Path) -
     word_tower = scorer.word_encoder.backbone.module
     has_word_tower = word_tower is not backbone.module
     if has_word_tower:
-        # The file holds only the tensors that differ from the text tower's, which after LoRA are the blocks' matrices.
+        # The file has only the tensors that differ from the text tower's, which after LoRA are the blocks' matrices.
         trained = backbone.module.state_dict()
         weights = {
             key: _narrow_losslessly(value)
@@ -134,13 +134,18 @@ def _narrow_losslessly(tensor: torch.Tensor) -> torch.Tensor:
     return (narrow if torch.equal(narrow.to(tensor.dtype), tensor) else tensor).contiguous()
 
 
-def _read_scorer(directory: Path, description: dict[str, Any] | None, backbone: Backbone) -> GroundingScorer | None:
-    if description is None:
+def _build_grounding_settings(description: dict[str, Any]) -> GroundingSettings:
+    return GroundingSettings(**migrate_settings(description["settings"], "grounding."))
+
+
+def _read_scorer(directory: Path, description: dict[str, Any], backbone: Backbone) -> GroundingScorer | None:
+    if not (grounding := description.get("grounding")):
         return None
-    scorer = build_scorer(backbone, GroundingSettings(**description["settings"]), description["has_word_tower"])
+    scorer = build_scorer(backbone, _build_grounding_settings(grounding), grounding["has_word_tower"])
     if scorer:
-        scorer.load_state_dict(load_file(directory / _SCORER_FILE))
-        if description["has_word_tower"]:
+        weights = load_file(directory / _SCORER_FILE)
+        scorer.load_state_dict(migrate_tensors(weights, description["format_version"], "grounding."))
+        if grounding["has_word_tower"]:
             word_tower = scorer.word_encoder.backbone.module
             word_tower.load_state_dict(word_tower.state_dict() | load_file(directory / _WORD_TOWER_FILE))
     return scorer

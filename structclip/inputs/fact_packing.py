@@ -2,94 +2,85 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence, Sized
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from structclip.inputs.facts import DIRECTIONS, EntityPhrase, Fact, Facts, describes_appearance
+from structclip.inputs.facts import DIRECTIONS, SIDES, EntityPhrase, Fact, Facts
 
-ROLES = ("presence", "binding", "relation", "position", "negation", "negation_context", "single_entity_binding")
-"""How a fact enters its text's score. Each role has its own weights."""
+TERMS = ("presence", "binding", "position", "side", "count", "negation")
+"""A fact's term is its kind, or the last if it is negated. Each term has its own constants."""
 
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-class Phrases(NamedTuple):
-    """Distinct phrases, as indices into word lists. They are NumPy arrays here, and tensors on the device.
+class Words(NamedTuple):
+    nouns: Sequence[str] = ()
+    attributes: Sequence[str] = ()
+    counted_nouns: Sequence[str] = ()
 
-    Each row of `bindings`, `relations`, `positions` and `absences`, and each noun, has one logit for each image.
+
+class Phrases(NamedTuple):
+    """Distinct phrases, as indices into `Words`. They are NumPy arrays here, and tensors on the device.
+
+    The logit table has a row for each noun, and then one for each row of every field but `entities`.
     """
 
     entities: Any  # [entities, 3]: noun, then two attributes counted from 1, with 0 for none
     bindings: Any  # [bindings, 2]: noun, attribute
-    relations: Any  # [relations, 3]: head entity, relation word, tail entity
     positions: Any  # [positions, 3]: head entity, index into DIRECTIONS, tail entity
-    absences: Any  # [absences, 2]: noun and binding of a negated entity with an attribute
+    sides: Any  # [sides, 2]: entity, index into SIDES
+    counts: Any  # [counts, 4]: entity, counted noun, minimum, maximum
+    absences: Any  # [absences, 2]: the rows of a negated entity's noun and of its attribute or side
 
 
 class Entries(NamedTuple):
-    """One row for each use of a fact in a text's score."""
+    """One row for each fact of each text."""
 
     text_indices: Any
-    logit_indices: Any  # into the logits of nouns, bindings, relations, positions and absences, concatenated
-    roles: Any  # into ROLES
+    logit_indices: Any
+    terms: Any  # into TERMS
     signs: Any  # -1 for a negated fact, otherwise 1
-    fractions: Any  # 1 / the number of the text's entries with this role
+    entity_counts: Any  # the number of the text's affirmative entities, at least 1
+    members: Any  # the index of the fact's alternative, counted from 1, or 0 if the fact is required
+    member_groups: Any  # [members + 1]: each alternative's group, counted likewise
 
 
 class PackedFacts(NamedTuple):
-    text_count: int
-    nouns: list[str]
-    attributes: list[str]
-    relation_words: list[str]
+    words: Words
     phrases: Phrases
     entries: Entries
-    entry_facts: list[Fact]
+    entities: list[EntityPhrase]  # for each row of `phrases.entities`
 
 
-def assign_roles(facts: Facts) -> Iterator[tuple[Fact, str]]:
-    """Yield each fact that affects its text's score, with its role in `ROLES`.
-
-    A text with one entity is often a class name, which should keep its cosine. Only a color, material or pattern is
-    checked there, because another adjective is usually part of the name: "Siberian husky".
-    """
-    has_negation = any(fact.negated and fact.kind != "position" for fact in facts)
-    if not has_negation and sum(fact.kind == "presence" for fact in facts) == 1:
-        bindings = (fact for fact in facts if fact.kind == "binding" and describes_appearance(fact.name))
-        yield from ((fact, "single_entity_binding") for fact in bindings)
-        return
-    for fact in facts:
-        if fact.negated and fact.kind != "position":
-            yield fact, "negation"
-        elif has_negation and fact.kind == "presence":
-            # With the negation term alone, an empty image would be the best match for "a man without a hat".
-            yield fact, "negation_context"
-        else:
-            yield fact, fact.kind
-
-
-def pack_facts(texts: Sequence[Sequence[tuple[Fact, str]]], entities: Sequence[EntityPhrase] = ()) -> PackedFacts:
-    """Pack the (fact, role) pairs of each text, as `assign_roles` gives them.
-
-    `entities`, which must be distinct, become the first rows of `Phrases.entities` even if no relation has them.
-    """
-    builder = _PhraseBuilder()
-    for entity in entities:
-        builder.add_entity(entity)
-    rows, fractions, entry_facts = [], [], []
-    for text_index, pairs in enumerate(texts):
-        role_counts = Counter(role for _, role in pairs)
-        for fact, role in pairs:
-            rows.append((text_index, *builder.add_fact(fact), ROLES.index(role), -1 if fact.negated else 1))
-            fractions.append(1 / role_counts[role])
-            entry_facts.append(fact)
-    text_indices, table_indices, row_indices, roles, signs = np.array(rows, np.int64).reshape(-1, 5).T.copy()
-    offsets = np.cumsum([0, *map(len, builder.logit_tables)])
-    entries = Entries(text_indices, offsets[table_indices] + row_indices, roles, signs, np.array(fractions, np.float32))
-    words = (list(builder.nouns), list(builder.attributes), list(builder.relation_words))
-    return PackedFacts(len(texts), *words, builder.build(), entries, entry_facts)
+def pack_facts(texts: Sequence[Facts], locate_all: bool = False) -> PackedFacts:
+    """Pack the facts of each text. With `locate_all`, every entity gets a row in `Phrases.entities`."""
+    builder, rows = _PhraseBuilder(), []
+    members: dict[Hashable, int] = {None: 0}
+    groups: dict[Hashable, int] = {None: 0}
+    member_groups = {0: 0}
+    for text_index, facts in enumerate(texts):
+        entity_count = max(1, sum(fact.kind == "presence" and not fact.negated for fact in facts))
+        for fact in facts:
+            member = _intern(members, fact.alternative and (text_index, fact.alternative))
+            member_groups[member] = _intern(groups, fact.alternative and (text_index, fact.alternative[0]))
+            term, sign = (len(TERMS) - 1, -1) if fact.negated else (TERMS.index(fact.kind), 1)
+            rows.append((text_index, term, sign, entity_count, member, *builder.add_fact(fact)))
+            if locate_all:
+                _intern(builder.entities, fact.head)
+    text_indices, terms, signs, entity_counts, member_indices, tables, table_rows = _to_array(rows, 7).T.copy()
+    entities = [builder.index_entity(phrase) for phrase in builder.entities]
+    offsets = np.cumsum([0, len(builder.nouns), *map(len, builder.tables)])
+    bindings, positions, sides, counts, absences = map(_to_array, builder.tables, (2, 3, 2, 4, 3))
+    absences = np.stack([absences[:, 0], offsets[absences[:, 1]] + absences[:, 2]], 1)
+    logit_indices, group_indices = offsets[tables] + table_rows, np.array(list(member_groups.values()))
+    return PackedFacts(
+        Words(list(builder.nouns), list(builder.attributes), list(builder.counted_nouns)),
+        Phrases(_to_array(entities, 3), bindings, positions, sides, counts, absences),
+        Entries(text_indices, logit_indices, terms, signs, entity_counts, member_indices, group_indices),
+        list(builder.entities),
+    )
 
 
 class _PhraseBuilder:
@@ -98,47 +89,39 @@ class _PhraseBuilder:
     def __init__(self) -> None:
         self.nouns: dict[str, int] = {}
         self.attributes: dict[str, int] = {}
-        self.relation_words: dict[str, int] = {}
-        self.entities: dict[tuple[int, ...], int] = {}
-        self.bindings: dict[tuple[int, ...], int] = {}
-        self.relations: dict[tuple[int, ...], int] = {}
-        self.positions: dict[tuple[int, ...], int] = {}
-        self.absences: dict[tuple[int, ...], int] = {}
-        self.logit_tables: tuple[Sized, ...] = (
-            self.nouns,
-            self.bindings,
-            self.relations,
-            self.positions,
-            self.absences,
-        )
+        self.counted_nouns: dict[str, int] = {}
+        self.entities: dict[EntityPhrase, int] = {}
+        self.tables: list[dict[tuple[int, ...], int]] = [{} for _ in Phrases._fields[1:]]
 
     def add_fact(self, fact: Fact) -> tuple[int, int]:
-        """Return the index into `logit_tables`, and the row there, of the logit of `fact`."""
-        noun = _intern(self.nouns, fact.head.noun)
+        """Return the field of `Phrases` that has the logit of `fact`, or 0 for a noun, and its row there."""
+        head, name = fact.head, fact.name
+        noun = _intern(self.nouns, head.noun)
         if fact.kind == "binding":
-            return 1, self._add_binding(noun, fact.name)
-        if fact.tail is not None:
-            head, tail = self.add_entity(fact.head), self.add_entity(fact.tail)
-            if fact.kind == "relation":
-                return 2, _intern(self.relations, (head, _intern(self.relation_words, fact.name), tail))
-            return 3, _intern(self.positions, (head, DIRECTIONS.index(fact.name), tail))
-        if fact.negated and fact.head.attributes:
-            return 4, _intern(self.absences, (noun, self._add_binding(noun, fact.head.attributes[0])))
-        return 0, noun
+            return self._add_row("bindings", noun, _intern(self.attributes, name))
+        if fact.kind == "presence":
+            if not (fact.negated and (name or head.attributes)):
+                return 0, noun
+            condition = Fact("side", head, name) if name else Fact("binding", head, head.attributes[0])
+            return self._add_row("absences", noun, *self.add_fact(condition))
+        entity = _intern(self.entities, head)
+        if fact.tail:
+            return self._add_row("positions", entity, DIRECTIONS.index(name), _intern(self.entities, fact.tail))
+        if fact.kind == "side":
+            return self._add_row("sides", entity, SIDES.index(name))
+        return self._add_row("counts", entity, _intern(self.counted_nouns, head.noun), *map(int, name.split("-")))
 
-    def build(self) -> Phrases:
-        tables = (self.entities, self.bindings, self.relations, self.positions, self.absences)
-        widths = (3, 2, 3, 3, 2)
-        return Phrases(
-            *(np.array(list(table), np.int64).reshape(-1, width) for table, width in zip(tables, widths, strict=True))
-        )
-
-    def _add_binding(self, noun: int, attribute: str) -> int:
-        return _intern(self.bindings, (noun, _intern(self.attributes, attribute)))
-
-    def add_entity(self, phrase: EntityPhrase) -> int:
+    def index_entity(self, phrase: EntityPhrase) -> tuple[int, ...]:
         attributes = [1 + _intern(self.attributes, name) for name in phrase.attributes]
-        return _intern(self.entities, (_intern(self.nouns, phrase.noun), *attributes, 0, 0)[:3])
+        return (_intern(self.nouns, phrase.noun), *attributes, 0, 0)[:3]
+
+    def _add_row(self, field_name: str, *row: int) -> tuple[int, int]:
+        field_index = Phrases._fields.index(field_name)
+        return field_index, _intern(self.tables[field_index - 1], row)
+
+
+def _to_array(rows: Any, width: int) -> np.ndarray:
+    return np.array(list(rows), np.int64).reshape(-1, width)
 
 
 def _intern(table: dict[_Key, int], key: _Key) -> int:

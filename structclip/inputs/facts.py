@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from structclip.graphs import SceneGraph
+    from structclip.graphs import Parser, SceneGraph
 
-FactKind = Literal["presence", "binding", "relation", "position"]
+FactKind = Literal["presence", "binding", "position", "side", "count"]
 
+# In both, the order is left, right, up, down.
 DIRECTIONS = ("left of", "right of", "above", "below")
+SIDES = ("left", "right", "top", "bottom")
+NUMBER_WORDS = ("one", "two", "three", "four", "five")
+"""The last stands for five or more."""
+
 _DIRECTION_PATTERNS = (
     re.compile(r"\bleft( side)? of$"),
     re.compile(r"\bright( side)? of$"),
@@ -26,6 +32,8 @@ _COLORS = (
 _MATERIALS = "wooden wood metal metallic steel plastic glass stone concrete marble brick leather"
 _PATTERNS = "striped plaid checkered floral"
 _APPEARANCE_WORDS = frozenset(f"{_COLORS} {_MATERIALS} {_PATTERNS}".split())
+# Stands for a caption that only negates, such as "no people".
+_NEUTRAL_CAPTION = "a photo."
 
 
 class EntityPhrase(NamedTuple):
@@ -39,22 +47,36 @@ class EntityPhrase(NamedTuple):
 
 
 class Fact(NamedTuple):
-    """One statement about an image. `name` is an attribute, a relation or one of `DIRECTIONS`, by `kind`."""
+    """One statement about an image.
+
+    `name` is an attribute, one of `DIRECTIONS`, one of `SIDES`, or a range of counts such as "2-3", by `kind`. A
+    negated presence can name the side on which the entity is absent. `alternative` is (group, member) for a fact under
+    "or": the facts of one member of each group suffice.
+    """
 
     kind: FactKind
     head: EntityPhrase
     name: str = ""
     tail: EntityPhrase | None = None
     negated: bool = False
+    alternative: tuple[int, int] | None = None
 
     def __str__(self) -> str:
+        negation, noun = "not " * self.negated, self.head.noun
         if self.kind == "presence":
-            return f"no {self.head}" if self.negated else self.head.noun
-        name = f"not {self.name}" if self.negated else self.name
-        return f"{self.head.noun} is {name}" if self.kind == "binding" else f"{self.head} {name} {self.tail}"
+            return f"no {self.head}{self.name and f' on the {self.name}'}" if self.negated else noun
+        if self.kind == "count":
+            return f"{'-'.join(dict.fromkeys(self.name.split('-')))}{'+' * self.name.endswith('5')} {noun}"
+        if self.kind == "side":
+            return f"{self.head} on the {self.name}"
+        return f"{self.head} {negation}{self.name} {self.tail}" if self.tail else f"{noun} is {negation}{self.name}"
 
 
 Facts = tuple[Fact, ...]
+Label = Sequence[str]
+"""An affirmative fact as shards store it: its kind, noun and name."""
+MAX_LABELED_CAPTIONS = 10
+"""Bounds the labels of an image that has very many captions."""
 
 
 def describes_appearance(attribute: str) -> bool:
@@ -62,43 +84,81 @@ def describes_appearance(attribute: str) -> bool:
     return attribute.rpartition(" ")[2] in _APPEARANCE_WORDS
 
 
-def extract_facts(graph: SceneGraph) -> Facts:
-    """Return one presence fact for each entity of `graph`, then its bindings, then its relations and positions.
+def parse_facts(parser: Parser, texts: Sequence[str]) -> tuple[list[SceneGraph], list[Facts]]:
+    """Return the graph of each of `texts` without its negated phrases, and the facts of the whole text.
 
-    A negated entity gives one negated presence fact, and none for its attributes or relations. A caption that is one
-    compound noun, such as "a dog sled", has only its last entity, since the image need not show the others.
+    The affirmative facts come from a parse of that shorter text, so that a negated clause changes none of them.
     """
-    attributes: list[list[str]] = [[] for _ in graph.entities]
-    for attribute in graph.attributes:
-        if not attribute.negated and describes_appearance(attribute.name):
-            attributes[attribute.owner].append(attribute.name)
-    phrases = [
-        EntityPhrase(entity.name, tuple(names[:_MAX_LOCATING_ATTRIBUTES]))
-        for entity, names in zip(graph.entities, attributes, strict=True)
+    graphs = parser.parse(texts)
+    shortened = [graph.affirmative_caption or _NEUTRAL_CAPTION for graph in graphs if graph.negated_spans]
+    reparsed = iter(parser.parse(shortened))
+    affirmative_graphs = [next(reparsed) if graph.negated_spans else graph for graph in graphs]
+    facts = [
+        (extract_facts(affirmative) if graph.affirmative_caption else ()) + extract_facts(graph, negated=True)
+        for graph, affirmative in zip(graphs, affirmative_graphs, strict=True)
     ]
-    is_absent = [entity.negated for entity in graph.entities]
-    facts = [Fact("presence", phrase, negated=negated) for phrase, negated in zip(phrases, is_absent, strict=True)]
-    facts += [
-        Fact("binding", phrases[attribute.owner], attribute.name, negated=attribute.negated)
-        for attribute in graph.attributes
-        if not is_absent[attribute.owner]
-    ]
-    if _is_compound_noun(graph):
-        return tuple(fact for fact in facts if fact.head is phrases[-1])
+    return affirmative_graphs, facts
+
+
+def extract_facts(graph: SceneGraph, negated: bool = False) -> Facts:
+    """Return the distinct affirmative facts of `graph`, or with `negated` the negated ones."""
+    if negated and not graph.negated_spans:
+        return ()
+    return tuple(dict.fromkeys(fact for fact in _iter_facts(graph) if fact.negated == negated))
+
+
+def _iter_facts(graph: SceneGraph) -> Iterator[Fact]:
+    """A negated entity gives one fact, and none for its attributes or positions."""
+    name_span = _find_name(graph)
+    attributes = [item for item in graph.attributes if not (item.is_count or item.start in name_span)]
+    phrases = []
+    for index, entity in enumerate(graph.entities):
+        names = [a.name for a in attributes if a.owner == index and not a.negated and describes_appearance(a.name)]
+        noun = " ".join(graph.words[name_span.start : name_span.stop]) if name_span else entity.name
+        phrases.append(EntityPhrase(noun, tuple(names[:_MAX_LOCATING_ATTRIBUTES])))
+    alternatives = {member: (group[0], member) for group in graph.alternatives for member in group}
+    for index, (entity, phrase) in enumerate(zip(graph.entities, phrases, strict=True)):
+        if entity.negated:
+            yield Fact("presence", phrase, entity.side or "", negated=True)
+            continue
+        alternative = alternatives.get(index)
+        yield Fact("presence", phrase, alternative=alternative)
+        owned = [attribute for attribute in attributes if attribute.owner == index]
+        has_choice = any("or" in graph.words[a.stop : b.start] for a, b in itertools.pairwise(owned))
+        for member, attribute in enumerate(owned):
+            choice = (~index, member) if has_choice and not attribute.negated else None
+            yield Fact("binding", phrase, attribute.name, None, attribute.negated, alternative or choice)
+        if entity.side:
+            yield Fact("side", phrase, entity.side, alternative=alternative)
+        if entity.count:
+            minimum, maximum = (min(count or len(NUMBER_WORDS), len(NUMBER_WORDS)) for count in entity.count)
+            yield Fact("count", phrase, f"{minimum}-{maximum}", alternative=alternative)
     for relation in graph.relations:
-        if not (is_absent[relation.head] or is_absent[relation.tail]):
-            direction = _find_direction(relation.name)
-            kind: FactKind = "position" if direction else "relation"
-            head, tail = phrases[relation.head], phrases[relation.tail]
-            facts.append(Fact(kind, head, direction or relation.name, tail, relation.negated))
-    return tuple(facts)
+        matches = (name for name, p in zip(DIRECTIONS, _DIRECTION_PATTERNS, strict=True) if p.search(relation.name))
+        head, tail, direction = relation.head, relation.tail, next(matches, None)
+        if direction and not (graph.entities[head].negated or graph.entities[tail].negated or name_span):
+            alternative = alternatives.get(head) or alternatives.get(tail)
+            yield Fact("position", phrases[head], direction, phrases[tail], relation.negated, alternative)
 
 
-def _is_compound_noun(graph: SceneGraph) -> bool:
-    are_adjacent = (first.stop == second.phrase_start for first, second in itertools.pairwise(graph.entities))
-    return len(graph.entities) > 1 and not graph.negated_spans and all(are_adjacent)
+def _find_name(graph: SceneGraph) -> range:
+    """Return the word indices of the name in a text that is one noun phrase, such as "a dog sled", or an empty range.
+
+    The image need not show each noun of a compound, and an adjective is usually part of the name, as in "Siberian
+    husky", unless it is a number or describes appearance.
+    """
+    entities = graph.entities
+    if not entities or graph.negated_spans or any(a.stop != b.phrase_start for a, b in itertools.pairwise(entities)):
+        return range(0)
+    start = entities[0].start
+    for attribute in sorted(graph.attributes, key=lambda attribute: -attribute.stop):
+        if attribute.stop == start and not (attribute.is_count or describes_appearance(attribute.name)):
+            start = attribute.start
+    return range(start, entities[-1].stop)
 
 
-def _find_direction(relation: str) -> str | None:
-    matches = (name for name, pattern in zip(DIRECTIONS, _DIRECTION_PATTERNS, strict=True) if pattern.search(relation))
-    return next(matches, None)
+def list_labels(graph: SceneGraph) -> list[Label]:
+    """Return what the caption `graph` states of single entities in its image, without an "or"."""
+    return [
+        (fact.kind, fact.head.noun, fact.name) for fact in extract_facts(graph) if not (fact.alternative or fact.tail)
+    ]

@@ -1,4 +1,4 @@
-"""The trained part of grounding: corrections to CLIP's word-patch similarities, and each relation's geometry."""
+"""The trained part of grounding: corrections to CLIP's word-patch similarities."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from structclip.model.features import ImageFeatures
 from structclip.model.word_vectors import WordVectors
 
 KEY_DIM = 64
-GEOMETRY_FEATURE_COUNT = 7
 _HIDDEN_DIM = 256
 # These scale the parameters' effective learning rates, so that one rate suits them all.
 _QUERY_SCALE, _GAIN_SCALE = 0.3, 3.0
@@ -37,17 +36,9 @@ class WordQueries(NamedTuple):
     biases: Tensor  # [words, 1]
 
 
-class RelationQueries(NamedTuple):
-    head_queries: Tensor  # [words, KEY_DIM]: how the head of this relation looks
-    tail_queries: Tensor  # [words, KEY_DIM]
-    geometry: Tensor  # [words, GEOMETRY_FEATURE_COUNT]: coefficients of the head's and tail's layout
-    biases: Tensor  # [words, 1]
-
-
 class HeadQueries(NamedTuple):
     nouns: WordQueries
     attributes: WordQueries
-    relations: RelationQueries
     gains: Gains
 
 
@@ -64,7 +55,6 @@ class GroundingHead(nn.Module):
         self.patch_output = nn.Linear(_HIDDEN_DIM, KEY_DIM)
         self.noun_mlp = _build_word_mlp(embedding_dim, KEY_DIM + 2)
         self.attribute_mlp = _build_word_mlp(embedding_dim, KEY_DIM + 2)
-        self.relation_mlp = _build_word_mlp(embedding_dim, 2 * KEY_DIM + GEOMETRY_FEATURE_COUNT + 1)
         self.log_gains = nn.Parameter(torch.zeros(len(Gains._fields)))
 
     def encode_patches(self, images: ImageFeatures, patches: Tensor) -> Tensor:
@@ -75,12 +65,9 @@ class GroundingHead(nn.Module):
         return self.patch_output(F.gelu(hidden + self.patch_positions))
 
     def encode_words(self, words: WordVectors) -> HeadQueries:
-        relation_outputs = self.relation_mlp(words.relations * self._input_scale)
-        head, tail, geometry, biases = relation_outputs.split([KEY_DIM, KEY_DIM, GEOMETRY_FEATURE_COUNT, 1], -1)
         return HeadQueries(
             _split_word_outputs(self.noun_mlp(words.nouns * self._input_scale)),
             _split_word_outputs(self.attribute_mlp(words.attributes * self._input_scale)),
-            RelationQueries(_QUERY_SCALE * head, _QUERY_SCALE * tail, geometry, biases),
             Gains(*(_GAIN_SCALE * self.log_gains).exp()),
         )
 

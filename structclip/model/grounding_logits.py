@@ -1,4 +1,4 @@
-"""For each phrase and image, a logit of how well the image's patches support the phrase.
+"""For each phrase and image, the evidence for the phrase in the image's patches.
 
 Rows are selected with `index_select` throughout: unlike indexing, its gradient is deterministic on a CPU.
 """
@@ -13,33 +13,28 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from structclip.inputs.fact_packing import Phrases
+from structclip.inputs.facts import NUMBER_WORDS
 from structclip.model.features import ImageFeatures
-from structclip.model.grounding_head import Gains, GroundingHead, HeadQueries, RelationQueries, WordQueries
+from structclip.model.grounding_head import Gains, GroundingHead, HeadQueries, WordQueries
 from structclip.model.word_vectors import WordVectors
 
-# Chosen on dev data for ViT-B/32. A head learns a multiplier for each.
+# Chosen on dev data for ViT-B/32. A head learns a multiplier for each of the first four.
 _MAP_SCALE = 40.0
 _NOUN_GLOBAL_SCALE = 20.0
 _ATTRIBUTE_GLOBAL_SCALE = 10.0
 _ATTRIBUTE_MEAN_SCALE = 0.5
-_OFFSET_SCALE = 3.0
+_COUNT_PATCH_SCALE, _COUNT_GLOBAL_SCALE = 40.0, 40.0
 _MAX_EXPONENT = 30.0
 
 
-class PhraseLogits(NamedTuple):
-    """The first five are [rows, images], for the nouns and the tables of `Phrases` with these names."""
+class Evidence(NamedTuple):
+    """Each is [rows, images], for the nouns and for the field of `Phrases` with its name."""
 
-    nouns: Tensor
+    nouns: Tensor  # about the log-likelihood ratio, as are `bindings`
     bindings: Tensor
-    relations: Tensor
-    positions: Tensor  # in [-1, 1]
-    absences: Tensor
-    reversal_margins: Tensor  # [relations, images]: the geometry's logit, minus that with head and tail exchanged
-    entity_attention: Tensor  # [entities, images, patches]
-
-    def concatenate(self) -> Tensor:
-        """Return the table that `Entries.logit_indices` refers to."""
-        return torch.cat([self.nouns, self.bindings, self.relations, self.positions, self.absences])
+    positions: Tensor  # the head's offset from the tail in the stated direction, in half widths of the image
+    sides: Tensor  # likewise, from the center
+    counts: Tensor  # the log odds of the stated range
 
 
 def build_patch_coordinates(grid_size: tuple[int, int]) -> Tensor:
@@ -49,25 +44,25 @@ def build_patch_coordinates(grid_size: tuple[int, int]) -> Tensor:
 
 
 class PhraseMatcher:
-    """Holds the text side of `phrases`, so that many blocks of images can be matched against it."""
+    """Stores the text side of `phrases`, so that many blocks of images can be matched against it."""
 
     def __init__(self, phrases: Phrases, words: WordVectors, coordinates: Tensor, head: GroundingHead | None) -> None:
-        self._phrases, self._words, self._coordinates, self._head = phrases, words, coordinates, head
+        self.phrases, self._words, self._coordinates, self._head = phrases, words, coordinates, head
         self._queries: HeadQueries | None = head.encode_words(words) if head else None
 
-    def compute_logits(self, images: ImageFeatures) -> PhraseLogits:
-        """Return the logits of all phrases for `images`, which must have patch features."""
+    def compute_evidence(self, images: ImageFeatures) -> tuple[Evidence, Tensor]:
+        """Return the evidence in `images`, and each entity's attention [entities, images, patches]."""
         assert images.patches is not None
-        phrases, words, queries = self._phrases, self._words, self._queries
+        phrases, words, queries = self.phrases, self._words, self._queries
         patches = images.patches.float()
-        keys = self._head.encode_patches(images, patches) if self._head else patches
         gains = queries.gains if queries else Gains()
         noun_maps = _multiply(_MAP_SCALE * words.nouns, patches)
         attribute_maps = _multiply(_MAP_SCALE * words.attributes, patches)
         # Entities are located without the head: it learns from an object's context, which helps to detect the object
         # but moves its center.
         attention = self._attend_entities(noun_maps, attribute_maps)
-        if queries:
+        if self._head and queries:
+            keys = self._head.encode_patches(images, patches)
             noun_maps = _correct_maps(noun_maps, queries.nouns, keys)
             attribute_maps = _correct_maps(attribute_maps, queries.attributes, keys)
 
@@ -83,56 +78,37 @@ class PhraseMatcher:
         if queries:
             nouns, attributes = nouns + queries.nouns.biases, attributes + queries.attributes.biases
         noun_indices, attribute_indices = phrases.bindings.unbind(1)
-        at_noun = _pool(noun_maps.softmax(-1), noun_indices, ratios, attribute_indices)
-        bindings = gains.attribute_at_noun * (at_noun + 1e-6).log() + attributes.index_select(0, attribute_indices)
-        absences = torch.minimum(
-            nouns.index_select(0, phrases.absences[:, 0]), bindings.index_select(0, phrases.absences[:, 1])
-        )
+        at_noun = noun_maps.softmax(-1).index_select(0, noun_indices) * ratios.index_select(0, attribute_indices)
+        bindings = gains.attribute_at_noun * (at_noun.sum(-1) + 1e-6).log()
+        bindings = bindings + attributes.index_select(0, attribute_indices)
 
         centers = attention @ self._coordinates
-        if queries:
-            relations, reversal_margins = self._compute_relations(queries.relations, keys, attention, centers)
-        else:
-            relations = reversal_margins = nouns.new_zeros(len(phrases.relations), len(images))
-        return PhraseLogits(
-            nouns, bindings, relations, self._compute_positions(centers), absences, reversal_margins, attention
-        )
+        heads, directions, tails = phrases.positions.unbind(1)
+        positions = _project(centers.index_select(0, heads) - centers.index_select(0, tails), directions)
+        sides = _project(centers.index_select(0, phrases.sides[:, 0]), phrases.sides[:, 1])
+        counts = self._compute_counts(images.embeddings, patches, attention)
+        return Evidence(nouns, bindings, positions, sides, counts), attention
 
     def _attend_entities(self, noun_maps: Tensor, attribute_maps: Tensor) -> Tensor:
-        nouns, first, second = self._phrases.entities.unbind(1)
+        nouns, first, second = self.phrases.entities.unbind(1)
         padded = F.pad(attribute_maps, (0, 0, 0, 0, 1, 0))
         maps = noun_maps.index_select(0, nouns) + padded.index_select(0, first) + padded.index_select(0, second)
         return maps.softmax(-1)
 
-    def _compute_positions(self, centers: Tensor) -> Tensor:
-        heads, directions, tails = self._phrases.positions.unbind(1)
-        x, y = (centers.index_select(0, heads) - centers.index_select(0, tails)).unbind(-1)
-        # DIRECTIONS is left, right, above, below.
-        offsets = torch.where(directions[:, None] < 2, x, y) * (directions[:, None] % 2 * 2 - 1)
-        return (_OFFSET_SCALE * offsets).tanh()
-
-    def _compute_relations(
-        self, queries: RelationQueries, keys: Tensor, attention: Tensor, centers: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        heads, words, tails = self._phrases.relations.unbind(1)
-        spreads = (attention @ self._coordinates.square() - centers.square()).clamp(min=1e-4).sqrt()
-        layouts = torch.cat([centers, spreads], -1)
-        head_layouts, tail_layouts = layouts.index_select(0, heads), layouts.index_select(0, tails)
-        coefficients = queries.geometry.index_select(0, words)[:, :, None]
-        geometry = (_compute_geometry_features(head_layouts, tail_layouts) @ coefficients)[..., 0]
-        reversed_geometry = (_compute_geometry_features(tail_layouts, head_layouts) @ coefficients)[..., 0]
-        appearance = _pool(attention, heads, _multiply(queries.head_queries, keys), words)
-        appearance = appearance + _pool(attention, tails, _multiply(queries.tail_queries, keys), words)
-        return geometry + appearance + queries.biases.index_select(0, words), geometry - reversed_geometry
+    def _compute_counts(self, embeddings: Tensor, patches: Tensor, attention: Tensor) -> Tensor:
+        """Classify the entity's patches and the whole image among "one dog" to "five dogs"."""
+        entities, nouns, minimums, maximums = self.phrases.counts.unbind(1)
+        vectors = self._words.counted_nouns.unflatten(0, (-1, len(NUMBER_WORDS))).index_select(0, nouns)
+        pooled = torch.einsum("eip,ipd->eid", attention.index_select(0, entities), patches)
+        logits = (_COUNT_PATCH_SCALE * pooled + _COUNT_GLOBAL_SCALE * embeddings) @ vectors.transpose(1, 2)
+        numbers = torch.arange(1, len(NUMBER_WORDS) + 1, device=logits.device)
+        is_stated = (minimums[:, None] <= numbers) & (numbers <= maximums[:, None])
+        return (logits.softmax(-1) * is_stated[:, None]).sum(-1).logit(1e-4)
 
 
-def _compute_geometry_features(heads: Tensor, tails: Tensor) -> Tensor:
-    """From (x, y, width, height), return the vertical order, the distances, the size differences and both y."""
-    difference = heads - tails
-    vertical_order = (_OFFSET_SCALE * difference[..., 1:2]).tanh()
-    return torch.cat(
-        [vertical_order, difference[..., :2].abs(), difference[..., 2:], heads[..., 1:2], tails[..., 1:2]], -1
-    )
+def _project(offsets: Tensor, directions: Tensor) -> Tensor:
+    """Return the component of each (x, y) of `offsets` [rows, images, 2] along its row's left, right, up or down."""
+    return torch.where(directions[:, None] < 2, *offsets.unbind(-1)) * (directions[:, None] % 2 * 2 - 1)
 
 
 def _correct_maps(maps: Tensor, queries: WordQueries, keys: Tensor) -> Tensor:
@@ -142,8 +118,3 @@ def _correct_maps(maps: Tensor, queries: WordQueries, keys: Tensor) -> Tensor:
 def _multiply(vectors: Tensor, patches: Tensor) -> Tensor:
     """Return the dot products [vectors, images, patches]."""
     return (vectors @ patches.flatten(0, 1).T).view(len(vectors), *patches.shape[:2])
-
-
-def _pool(attention: Tensor, attention_indices: Tensor, maps: Tensor, map_indices: Tensor) -> Tensor:
-    """Return the mean [pairs, images] of each selected map under its selected attention."""
-    return (attention.index_select(0, attention_indices) * maps.index_select(0, map_indices)).sum(-1)

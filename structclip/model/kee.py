@@ -11,14 +11,6 @@ from structclip.backbones.blocks import BlockRunner
 from structclip.config.settings import KeeSettings
 from structclip.inputs.triple_packing import TOKENS_PER_PART, PackedTriples
 
-_FORMAT_1_NAMES = {"entry": "input_projection", "exit": "output_projection", "words": "word_embeddings"}
-
-
-def migrate_format_1_key(key: str) -> str:
-    """Return the current name of a KEE tensor that a model or checkpoint of format 1 stored as `key`."""
-    module, separator, remainder = key.partition(".")
-    return _FORMAT_1_NAMES.get(module, module) + separator + remainder
-
 
 class KnowledgeEncoder(nn.Module):
     word_embeddings: Tensor

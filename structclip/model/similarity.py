@@ -13,11 +13,12 @@ def compute_similarity(
 ) -> Tensor:
     """Return the score of each image against each text, [images, texts]: the cosine plus the terms of `grounding`.
 
-    With `paired`, both sides have the same length and the result is [pairs]: image i against text i.
+    With `paired`, both sides have the same length and the result is [pairs]: image i against text i. Texts
+    without `facts`, such as those of a training batch, get the cosine.
     """
     cosines = (images.embeddings * texts.embeddings).sum(dim=-1) if paired else images.embeddings @ texts.embeddings.T
-    if grounding is None or not cosines.numel():
+    if grounding is None or texts.facts is None or not cosines.numel():
         return cosines
-    if images.patches is None or texts.facts is None:
-        raise ValueError("grounded scoring needs images.patches and texts.facts: extract both with a grounded model")
+    if images.patches is None:
+        raise ValueError("grounded scoring needs images.patches: extract them with a grounded model")
     return cosines + grounding(images, texts.facts, paired)

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from structclip.backbones.base import Backbone
+from structclip.backbones.parameter_groups import ParameterGroup, list_backbone_groups
+from structclip.config.settings import Settings
 from structclip.inputs.images import ImageInputs
 from structclip.inputs.text_packing import PackedTexts
 from structclip.model.features import ImageFeatures, TextFeatures
@@ -54,6 +56,9 @@ class StructureClip(nn.Module):
         """Call `compute_similarity` with this model's scoring parameters."""
         return compute_similarity(images, texts, paired, self.grounding)
 
-    def get_scoring_parameters(self) -> list[nn.Parameter]:
-        """Return the parameters that act on features, in the similarity or the logits, and in neither encoder."""
-        return [p for name, p in self.named_parameters() if name.startswith(("clip.logit_", "grounding."))]
+    def list_parameter_groups(self, settings: Settings) -> list[ParameterGroup]:
+        """Return the parameters that `settings` train."""
+        groups = list_backbone_groups(self.clip, settings)
+        if self.kee and not settings.train.lock_kee:
+            groups.append(ParameterGroup(list(self.kee.parameters()), settings.train.kee_learning_rate))
+        return [*groups, self.grounding.get_parameter_group()] if self.grounding else groups

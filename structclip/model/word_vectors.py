@@ -1,9 +1,9 @@
-"""Vectors for nouns, attributes and relations, from a text tower that is not trained."""
+"""Vectors for nouns, attributes and counts, from a text tower that is not trained."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,24 +11,24 @@ from torch import Tensor, nn
 
 from structclip.backbones.base import Backbone
 from structclip.backbones.devices import to_device
-from structclip.inputs.fact_packing import PackedFacts
+from structclip.inputs.fact_packing import Words
+from structclip.inputs.facts import NUMBER_WORDS
 from structclip.inputs.text_packing import TextPacker
 
-# Each template with its neutral word. A word's vector is the difference between the two embeddings, which removes
-# what all prompts of that template have in common.
-_NOUN_PROMPT = ("a photo of a {}.", "object")
-_ATTRIBUTE_PROMPT = ("a photo of a {} object.", "")
-_RELATION_PROMPT = ("a photo of something {}.", "")
+# A word's vector is the difference between its prompt's embedding and that of the neutral prompt, which removes what
+# all prompts have in common.
+_NOUN_PROMPT, _ATTRIBUTE_PROMPT, _COUNT_PROMPT = "a photo of a {}.", "a photo of a {} object.", "a photo of {} {}."
+_NEUTRAL_PROMPT = "a photo of a object."
 _PACKED_BATCH_SIZE, _PADDED_BATCH_SIZE = 512, 64
 MAX_CACHED_PROMPTS = 2**15
 
 
 class WordVectors(NamedTuple):
-    """Each is float32 [words, dim], in the order of the word lists of a `PackedFacts`."""
+    """Each is float32, in the order of a field of `Words`."""
 
-    nouns: Tensor
-    attributes: Tensor
-    relations: Tensor
+    nouns: Tensor  # [words, dim]
+    attributes: Tensor  # [words, dim]
+    counted_nouns: Tensor  # [words * len(NUMBER_WORDS), dim]
 
 
 class WordEncoder:
@@ -49,27 +49,14 @@ class WordEncoder:
         module = copy.deepcopy(backbone.module, {id(backbone.module.visual): nn.Identity()})
         return cls(type(backbone)(backbone.spec, module.requires_grad_(False)))
 
-    def encode(self, facts: PackedFacts, device: torch.device) -> WordVectors:
-        """Return the vectors of the words of `facts` on `device`."""
-        word_lists = (facts.nouns, facts.attributes, facts.relation_words)
-        templates = (_NOUN_PROMPT, _ATTRIBUTE_PROMPT, _RELATION_PROMPT)
-        prompt_lists = [
-            [template.format(word) for word in (neutral_word, *words)]
-            for (template, neutral_word), words in zip(templates, word_lists, strict=True)
-        ]
-        embeddings = self._embed([prompt for prompts in prompt_lists for prompt in prompts], device)
-        groups = to_device(embeddings.numpy(), device).split([len(prompts) for prompts in prompt_lists])
-        return WordVectors(*(group[1:] - group[0] for group in groups))
-
-    def get_cache(self) -> dict[str, Tensor]:
-        """Return the cached embeddings by prompt, the oldest first.
-
-        An embedding's rounding depends on the batch that it was computed in, so an exact resume needs this state.
-        """
-        return dict(self._cache)
-
-    def set_cache(self, embeddings: Mapping[str, Tensor]) -> None:
-        self._cache = dict(embeddings)
+    def encode(self, words: Words, device: torch.device) -> WordVectors:
+        """Return the vectors of `words` on `device`."""
+        prompts = [_NEUTRAL_PROMPT, *map(_NOUN_PROMPT.format, words.nouns)]
+        prompts += map(_ATTRIBUTE_PROMPT.format, words.attributes)
+        prompts += [_COUNT_PROMPT.format(number, noun) for noun in words.counted_nouns for number in NUMBER_WORDS]
+        embeddings = to_device(self._embed(prompts, device).numpy(), device)
+        bounds = [len(words.nouns), len(words.nouns) + len(words.attributes)]
+        return WordVectors(*(embeddings[1:] - embeddings[0]).tensor_split(bounds))
 
     @torch.no_grad()
     def _embed(self, prompts: Sequence[str], device: torch.device) -> Tensor:

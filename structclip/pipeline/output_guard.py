@@ -12,8 +12,9 @@ from structclip.config.stored import StoredSettings
 from structclip.errors import StructclipError, check_format_version
 from structclip.storage import StoragePath
 
-# Version 1 is one flat object of settings and inputs, without a version or the settings' origin.
-FORMAT_VERSION = 2
+# Version 1 is one flat object of settings and inputs, without a version or the settings' origin. Version 2 has some
+# settings that no longer exist.
+FORMAT_VERSION = 3
 _MARKER = "structclip"
 _FORMAT_1_INPUTS = ("data", "benchmarks")
 
@@ -55,7 +56,7 @@ class OutputGuard:
         if version == 1:
             inputs = {key: value for key, value in stored.items() if key in _FORMAT_1_INPUTS or key.startswith("clip.")}
             return StageMetadata(StoredSettings.from_format_1(stored, recipe), inputs)
-        return StageMetadata(StoredSettings(**stored["settings"]), stored["inputs"])
+        return StageMetadata(StoredSettings.from_json(stored["settings"]), stored["inputs"])
 
     def resolve_settings(self, request: SettingsRequest) -> SettingsRequest:
         """Return `request` with the settings that the stored work began with, or refuse it if it contradicts them."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from structclip.errors import StructclipError, replace_control_characters
 
@@ -30,19 +30,19 @@ _MIN_BAR_RANGE = 0.03
 
 
 def draw_entities(explanation: Explanation, size: int = _IMAGE_SIZE) -> Image.Image:
-    """Return the model's view of the image, `size` pixels wide, with the first entities outlined and named.
+    """Return the image, within `size` pixels, with the first entities that were found outlined and named.
 
     An outline encloses the patches with at least half of the entity's highest attention.
     """
-    height = round(size * explanation.pixels.shape[0] / explanation.pixels.shape[1])
-    image = Image.fromarray(explanation.pixels).resize((size, height), Image.Resampling.BICUBIC)
+    image = ImageOps.contain(Image.fromarray(explanation.pixels), (size, size))
+    size, height = image.size
     labels = []
-    for entity, color in zip(explanation.entities, _ENTITY_COLORS, strict=False):
+    for entity, color in zip((e for e in explanation.entities if e.is_found), _ENTITY_COLORS, strict=False):
         attention = np.asarray(Image.fromarray(entity.attention).resize(image.size, Image.Resampling.BICUBIC))
         region = Image.fromarray((attention >= attention.max() / 2).astype(np.uint8) * 255)
         image.paste(color, mask=region.filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3)))
         y, x = divmod(int(attention.argmax()), size)
-        labels.append((_shorten(f"{entity.name}?" if entity.negated else entity.name, 28), color, x, y))
+        labels.append((_shorten(f"{entity.name} {entity.probability:.0%}", 28), color, x, y))
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(14)
     boxes: list[tuple[float, float, float, float]] = []
     for text, color, x, y in labels:
@@ -69,7 +69,7 @@ def validate_explanation_request(suffix: str, caption_count: int) -> None:
     if suffix.lower() not in EXPLANATION_FORMATS:
         raise StructclipError(f"the name of an explanation file must end in one of {', '.join(EXPLANATION_FORMATS)}")
     if caption_count > MAX_DRAWN_CAPTIONS:
-        raise StructclipError(f"an explanation holds at most {MAX_DRAWN_CAPTIONS} captions; got {caption_count}")
+        raise StructclipError(f"an explanation has at most {MAX_DRAWN_CAPTIONS} captions; got {caption_count}")
 
 
 def render_explanations(explanations: Sequence[Explanation], suffix: str) -> bytes:
@@ -89,14 +89,16 @@ def render_explanations(explanations: Sequence[Explanation], suffix: str) -> byt
 def _draw_panel(explanation: Explanation, bar_range: float) -> Image.Image:
     image = draw_entities(explanation)
     title_lines = textwrap.wrap(replace_control_characters(explanation.caption), 64, max_lines=3, placeholder=" ...")
-    terms = [(term.role.replace("_", " "), term.fact, term.value) for term in explanation.terms]
+    terms = [
+        (term.role, f"{_shorten(term.fact, 32)} ({term.probability:.0%})", term.value) for term in explanation.terms
+    ]
     if omitted := terms[_MAX_DRAWN_TERMS:]:
         terms[_MAX_DRAWN_TERMS:] = [("", f"{len(omitted)} more terms", sum(value for _, _, value in omitted))]
     text_height = (len(title_lines) + len(terms) + 3) * _LINE_HEIGHT
     panel = Image.new("RGB", (_PANEL_WIDTH, max(image.height, text_height) + 2 * _MARGIN), "white")
     panel.paste(image, (_MARGIN, _MARGIN))
     pen, font = ImageDraw.Draw(panel), ImageFont.load_default(14)
-    left, y = image.width + 2 * _MARGIN, _MARGIN + _LINE_HEIGHT // 2
+    left, y = _IMAGE_SIZE + 2 * _MARGIN, _MARGIN + _LINE_HEIGHT // 2
     for line in title_lines:
         pen.text((left, y), line, _TEXT_COLOR, ImageFont.load_default(18), anchor="lm")
         y += _LINE_HEIGHT

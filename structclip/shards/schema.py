@@ -13,7 +13,8 @@ from structclip.shards.parquet import read_parquet_rows, write_parquet
 from structclip.storage import StoragePath
 
 # Version 1 has a thumbnail hash in `signature` instead of `perceptual_hash`, raw pixels, and no checksums.
-FORMAT_VERSION = 2
+# Versions 1 and 2 have no `facts`.
+FORMAT_VERSION = 3
 
 # A text's kind is one of these, or the kind of a generated negative.
 CAPTION, POSITIVE, OWN_NEGATIVE = "caption", "positive", "own"
@@ -25,6 +26,7 @@ TEXT = pa.struct(
         ("text", pa.string()),
         ("tokens", pa.list_(pa.int32())),
         ("triples", pa.list_(pa.list_(pa.string()))),
+        ("facts", pa.list_(pa.list_(pa.string()))),  # a caption's `Label`s
     ]
 )
 SCHEMA = pa.schema(
@@ -42,10 +44,11 @@ SCHEMA = pa.schema(
 
 
 def write_shard(shard: StoragePath, rows: list[dict[str, Any]]) -> None:
-    kinds, triples = (f"texts.list.element.{leaf}" for leaf in ("kind", "triples.list.element.list.element"))
+    nested = [f"{name}.list.element.list.element" for name in ("triples", "facts")]
+    repetitive = [f"texts.list.element.{leaf}" for leaf in ("kind", *nested)]
     others = [f"texts.list.element.{leaf}" for leaf in ("caption", "text", "tokens.list.element")]
-    compression = dict.fromkeys([kinds, triples, *others], "zstd")
-    write_parquet(shard, pa.Table.from_pylist(rows, SCHEMA), compression=compression, use_dictionary=[kinds, triples])
+    compression = dict.fromkeys([*repetitive, *others], "zstd")
+    write_parquet(shard, pa.Table.from_pylist(rows, SCHEMA), compression=compression, use_dictionary=repetitive)
 
 
 def read_shard(

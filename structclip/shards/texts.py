@@ -10,6 +10,7 @@ from structclip.backbones.inputs import Tokenizer
 from structclip.backbones.spec import BackboneSpec
 from structclip.config.settings import PrepareSettings
 from structclip.graphs import Parser, Triple
+from structclip.inputs.facts import MAX_LABELED_CAPTIONS, list_labels
 from structclip.negatives import NEGATIVE_KINDS, SEMANTIC_KINDS, Rewriter
 from structclip.shards.schema import CAPTION, OWN_NEGATIVE, POSITIVE
 from structclip.sources import Caption
@@ -45,10 +46,18 @@ class CaptionPreprocessor:
                 entries += [(index, OWN_NEGATIVE, text, next(own_graphs).triples) for text in caption.negatives]
                 entries += [(index, rewrite.kind, rewrite.text, rewrite.triples) for rewrite in false_texts]
                 entries += [(index, POSITIVE, rewrite.text, rewrite.triples) for rewrite in true_texts]
+            labels = {(i, CAPTION): list_labels(graph) for i, graph in enumerate(image[1][:MAX_LABELED_CAPTIONS])}
             tokens = self.tokenizer([text for _, _, text, _ in entries])
             columns.append(
                 [
-                    {"caption": index, "kind": kind, "text": text, "tokens": token_ids, "triples": triples}
+                    {
+                        "caption": index,
+                        "kind": kind,
+                        "text": text,
+                        "tokens": token_ids,
+                        "triples": triples,
+                        "facts": labels.get((index, kind), []),
+                    }
                     for (index, kind, text, triples), token_ids in zip(entries, tokens, strict=True)
                 ]
             )

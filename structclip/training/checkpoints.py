@@ -8,7 +8,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from safetensors import SafetensorError
@@ -16,14 +16,15 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from structclip.errors import StructclipError, check_format_version
-from structclip.model.kee import migrate_format_1_key
+from structclip.migrations.stored_names import migrate_tensors
 from structclip.storage import StoragePath
 from structclip.training.state import TrainState
 
 logger = logging.getLogger(__name__)
 
 # Version 1 is `step-N.safetensors`, has no checksum, and leaves the best weights in the checkpoint of their step.
-FORMAT_VERSION = 2
+# Version 2 has tensors that no longer exist.
+FORMAT_VERSION = 3
 _FILE_NAME = "checkpoint.safetensors"
 _PATH_PATTERN = re.compile(rf"step-(\d{{8}})(\.safetensors|-[0-9a-f]{{8}}/{_FILE_NAME})")
 
@@ -36,11 +37,10 @@ class Checkpoint:
     weights: Mapping[str, Tensor]
     optimizer_state: Mapping[str, Mapping[str, Tensor]]
     best_weights: Mapping[str, Tensor] | None
-    word_cache: Mapping[str, Tensor] = field(default_factory=dict)  # the word encoder's embeddings, by prompt
 
 
 class CheckpointManager:
-    """Each checkpoint has its own directory and holds the best weights so far, so any one can resume the run."""
+    """Each checkpoint has its own directory and contains the best weights so far, so any one can resume the run."""
 
     def __init__(self, directory: StoragePath) -> None:
         self.directory = directory
@@ -63,10 +63,6 @@ class CheckpointManager:
             tensors |= {f"{kind}/{name}": value for kind, value in moments.items()}
         if checkpoint.best_weights and state.best_step != state.step:
             tensors |= {f"best/{name}": weights for name, weights in checkpoint.best_weights.items()}
-        if checkpoint.word_cache:
-            prompts = bytearray(json.dumps(list(checkpoint.word_cache)).encode())
-            tensors["words/prompts"] = torch.frombuffer(prompts, dtype=torch.uint8)
-            tensors["words/embeddings"] = torch.stack(list(checkpoint.word_cache.values()))
         tensors = {key: tensor.detach().cpu() for key, tensor in tensors.items()}
         header = {"format_version": FORMAT_VERSION, "crc32": _compute_checksum(tensors), **state.to_json()}
         tensors["state"] = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
@@ -113,19 +109,15 @@ class CheckpointManager:
         by_kind: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
-            if version == 1 and name.startswith("kee."):
-                name = "kee." + migrate_format_1_key(name.removeprefix("kee."))
             by_kind.setdefault(kind, {})[name] = tensor
+        by_kind = {kind: migrate_tensors(named, version) for kind, named in by_kind.items() if kind != "words"}
         weights, best_weights = by_kind.pop("weights"), by_kind.pop("best", None)
-        word_cache = {}
-        if words := by_kind.pop("words", None):
-            word_cache = dict(zip(json.loads(words["prompts"].numpy().tobytes()), words["embeddings"], strict=True))
         if 0 < state.best_step == state.step:
             best_weights = weights
         elif version == 1 and state.best_step:
             best_weights = dict(self._load(self.directory / f"step-{state.best_step:08d}.safetensors").weights)
         optimizer_state = {name: {kind: by_kind[kind][name] for kind in by_kind} for name in by_kind.get("step", {})}
-        return Checkpoint(state, weights, optimizer_state, best_weights, word_cache)
+        return Checkpoint(state, weights, optimizer_state, best_weights)
 
 
 def get_optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Mapping[str, Tensor]]:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-_Value = TypeVar("_Value")
 
 
 class DistributedContext:
@@ -29,13 +26,6 @@ class DistributedContext:
         dist.all_gather(list(gathered.chunk(self.world_size)), tensor.detach().contiguous())
         return gathered
 
-    def all_gather_objects(self, value: _Value) -> list[_Value]:
-        """Return every rank's `value`, which must be picklable, in the order of the ranks."""
-        values = [value] * self.world_size
-        if self.world_size > 1:
-            dist.all_gather_object(values, value)
-        return values
-
     def average_in_place(self, tensors: Sequence[Tensor]) -> None:
         """Replace each of `tensors` by its mean over the ranks, in one collective."""
         if self.world_size > 1 and tensors:
@@ -51,7 +41,3 @@ class DistributedContext:
         tensor = torch.tensor(flags, dtype=torch.uint8)
         dist.broadcast(tensor, 0)
         return tensor.bool().tolist()
-
-    def barrier(self) -> None:
-        if self.world_size > 1:
-            dist.all_reduce(torch.zeros(1))

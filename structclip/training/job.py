@@ -10,10 +10,12 @@ from pathlib import Path
 
 import torch
 
+from structclip.backbones.precision import resolve_precision
 from structclip.config.settings import Settings
 from structclip.data.collation import Batch
 from structclip.data.feature_cache import FeatureCache
 from structclip.data.loader import BatchLoader, iter_local_batches
+from structclip.data.phrase_labels import build_vocabulary
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.data.splits import Splits
 from structclip.inference.embedding import cache_shard_features
@@ -23,6 +25,7 @@ from structclip.inference.serialization import save_model
 from structclip.shards.manifest import PreparedDataset
 from structclip.storage import StoragePath
 from structclip.training.checkpoints import CheckpointManager
+from structclip.training.compilation import should_compile
 from structclip.training.distributed_context import DistributedContext
 from structclip.training.losses import build_loss
 from structclip.training.model_card import format_model_card
@@ -55,10 +58,11 @@ def run_training_job(
     """Run this rank's part of `job`, from its latest checkpoint, and return the final state."""
     settings, context = job.settings, DistributedContext()
     model = build_model(settings, job.dataset.parser, job.starting_model)
-    train_step = GradCacheTrainStep(model.network.to(device), build_loss(settings), settings)
-    loader = build_loader(job, model, train_step)
-    sampler = DeterministicBatchSampler(job.splits.train, settings)
-    validator = Validator(model, train_step, loader, job.splits.validation, settings.train.selection == "averaged")
+    model.network.to(device)
+    loader, sampler = build_loader(job, model), DeterministicBatchSampler(job.splits.train, settings)
+    compiled = should_compile(settings, model.network.device, sampler.step_count)
+    train_step = GradCacheTrainStep(model.network, build_loss(settings), settings, loader.vocabulary, compiled)
+    validator = Validator(model, loader, job.splits.validation, settings)
     checkpoints = CheckpointManager(job.checkpoint_directory)
     trainer = Trainer(train_step, sampler, validator, checkpoints, settings, callback or TrainerCallback())
     state = trainer.train(functools.partial(iter_batches, sampler, loader))
@@ -75,25 +79,25 @@ def run_training_job(
     return state
 
 
-def build_loader(job: TrainingJob, model: InferenceModel, train_step: GradCacheTrainStep) -> BatchLoader:
+def build_loader(job: TrainingJob, model: InferenceModel) -> BatchLoader:
     """Return this rank's loader. A job that had no embedding stage embeds a locked tower's images here."""
-    settings, context, image_features = job.settings, train_step.context, job.image_features
+    settings, context, image_features = job.settings, DistributedContext(), job.image_features
     if settings.train.lock_image and image_features is None:
+        precision = resolve_precision(settings.runtime.precision, model.network.device)
         image_features = cache_shard_features(
-            model, job.dataset.shards, job.feature_cache, train_step.precision, settings.runtime.chunk_images
+            model, job.dataset.shards, job.feature_cache, precision, settings.runtime.chunk_images
         )
     has_other_parser = model.parser.fingerprint != job.dataset.parser.fingerprint
     return BatchLoader(
         job.splits.train,
         settings.batch,
         settings.train.seed,
-        model.text_packer,
+        model.text_packer if settings.trains_encoders else None,
         settings.runtime.chunk_images,
         image_features,
         model.network.uses_patches,
         context.rank,
         context.world_size,
-        model.parser if model.network.grounding else None,
-        settings.grounding.text_interval,
+        build_vocabulary(job.splits.train) if model.network.uses_patches and settings.grounding.head else None,
         triple_parser=model.parser if model.network.kee and has_other_parser else None,
     )

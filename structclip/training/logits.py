@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from structclip.inputs.facts import Facts
 from structclip.model.features import ImageFeatures, TextFeatures
 
 # Stands for minus infinity, which would make the gradient of a fully masked row NaN.
@@ -16,14 +14,13 @@ MASKED_LOGIT = -1e4
 
 
 class BatchFeatures(NamedTuple):
-    """A global batch. A caption's slots hold itself, its positives and then its negatives. An id of 0 marks padding."""
+    """A global batch. A caption's slots have itself, its positives and then its negatives. An id of 0 marks padding."""
 
     images: ImageFeatures  # [images]
-    texts: TextFeatures  # [images * captions * slots]; empty in a step that embeds no text
+    texts: TextFeatures  # [images * captions * slots]
     image_ids: Tensor  # [images]
     text_ids: Tensor  # [images, captions, slots]
-    positive_count: int  # the slots that hold true texts, the caption's included
-    image_facts: Sequence[Facts] | None = None  # for grounding: the facts of each image's captions
+    positive_count: int  # the slots with true texts, the caption's included
 
 
 class ContrastiveLogits(NamedTuple):

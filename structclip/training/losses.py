@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from structclip.backbones.base import LogitParameters
-from structclip.config.settings import GroundingSettings, LossSettings, Settings
-from structclip.model.similarity import compute_similarity
+from structclip.config.settings import LossSettings, Settings
 from structclip.model.structure_clip import StructureClip
+from structclip.plugins import load_plugin
 from structclip.training.logits import (
     BatchFeatures,
     ContrastiveLogits,
@@ -19,26 +18,26 @@ from structclip.training.logits import (
     compute_margins,
     compute_masked_mean,
 )
-from structclip.training.phrase_loss import compute_phrase_losses
 
 
 class Loss(nn.Module, ABC):
     """A loss over the global batch. Its own parameters are trained and checkpointed, but not saved with the model."""
 
+    def __init__(self, settings: LossSettings) -> None:
+        super().__init__()
+        self.settings = settings
+
     @abstractmethod
     def forward(self, batch: BatchFeatures, model: StructureClip) -> dict[str, Tensor]:
         """Return named scalars, which are logged. The one named `total` is minimized.
 
-        The encoders have already run. Use `model` only for `compute_similarity` and the backbone's logit parameters.
+        The encoders have already run. Use `model` only for `compute_similarity`, which gives the cosines here, and for
+        the backbone's logit parameters.
         """
 
 
 class StructureClipLoss(Loss):
     """A hinge on each caption's negatives, plus InfoNCE in both directions or SigLIP's sigmoid loss."""
-
-    def __init__(self, settings: LossSettings) -> None:
-        super().__init__()
-        self.settings = settings
 
     def forward(self, batch: BatchFeatures, model: StructureClip) -> dict[str, Tensor]:
         similarities = model.compute_similarity(batch.images, batch.texts)
@@ -60,37 +59,6 @@ class StructureClipLoss(Loss):
         else:
             contrastive = _compute_sigmoid_loss(build_contrastive_logits(batch, logits + logit_bias, slot_count))
         return {"total": self.settings.hinge_weight * hinge + contrastive, "hinge": hinge, "contrastive": contrastive}
-
-
-class GroundedLoss(StructureClipLoss):
-    """Adds three losses: `phrases` for the head, and `calibration` and `queries` for the weights of the terms.
-
-    Unless `grounding.joint`, the encoders are trained on the cosine alone, so their embeddings are as good without the
-    terms as those of a model trained without grounding.
-    """
-
-    def __init__(self, settings: LossSettings, grounding: GroundingSettings) -> None:
-        super().__init__(settings)
-        self._is_joint = grounding.joint
-        self._calibration = StructureClipLoss(dataclasses.replace(settings, hinge_weight=grounding.hinge_weight))
-
-    def forward(self, batch: BatchFeatures, model: StructureClip) -> dict[str, Tensor]:
-        scorer = model.grounding
-        if scorer is None:
-            return super().forward(batch, model)
-        assert batch.image_facts is not None
-        losses = compute_phrase_losses(scorer, batch.images, batch.image_ids.tolist(), batch.image_facts)
-        total = losses["phrases"] + losses["queries"]
-        if batch.texts.facts is not None:
-            cosines, terms = compute_similarity(batch.images, batch.texts), scorer(batch.images, batch.texts.facts)
-            scale, bias = get_loss_logit_parameters(model, self.settings)
-            losses |= self.compute_terms(batch, cosines + terms.detach() if self._is_joint else cosines, scale, bias)
-            # Always InfoNCE: under the sigmoid loss, the terms' weights would learn to correct the bias, not the order.
-            losses["calibration"] = self._calibration.compute_terms(batch, cosines.detach() + terms, scale.detach())[
-                "total"
-            ]
-            total = total + losses["total"] + losses["calibration"]
-        return losses | {"total": total}
 
 
 def get_loss_logit_parameters(model: StructureClip, settings: LossSettings) -> LogitParameters:
@@ -115,6 +83,5 @@ def _compute_sigmoid_loss(logits: ContrastiveLogits) -> Tensor:
 
 def build_loss(settings: Settings) -> Loss:
     """Return the loss that `settings` select."""
-    if settings.grounding.enabled:
-        return GroundedLoss(settings.loss, settings.grounding)
-    return StructureClipLoss(settings.loss)
+    address = settings.loss.custom
+    return (load_plugin(address, Loss, "loss.custom") if address else StructureClipLoss)(settings.loss)

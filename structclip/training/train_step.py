@@ -1,56 +1,69 @@
-"""One optimizer step with gradient caching. Its result doesn't depend on the worker count or the micro-batch size."""
+"""One optimizer step with gradient caching. The encoders' gradients don't depend on how the batch is divided."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from structclip.backbones.devices import to_device
-from structclip.backbones.precision import resolve_precision
+from structclip.backbones.parameter_groups import ParameterGroup
+from structclip.backbones.precision import autocast, resolve_precision
 from structclip.config.settings import Settings
-from structclip.data.batch_facts import BatchFacts
 from structclip.data.collation import Batch, MicroBatch
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.structure_clip import StructureClip
 from structclip.training.distributed_context import DistributedContext
 from structclip.training.logits import BatchFeatures
 from structclip.training.losses import Loss, get_loss_logit_parameters
-from structclip.training.optimizer import build_optimizer, select_trainable_parameters
+from structclip.training.optimizer import build_optimizer
+from structclip.training.phrase_loss import PhraseLoss
+
+if TYPE_CHECKING:
+    from structclip.data.phrase_labels import Vocabulary
 
 _MAX_LOG_SCALE = math.log(100)
 
 # The fields of a micro-batch's ImageFeatures and TextFeatures. Each has a leading image or text axis, and the same
 # other axes in every micro-batch.
 _FeatureTensors = dict[tuple[str, str], Tensor]
+_EMBEDDINGS, _PATCHES = ("images", "embeddings"), ("images", "patches")
 
 
 class GradCacheTrainStep:
     """Encode the micro-batches, differentiate the global loss at the features, then backpropagate each micro-batch."""
 
-    def __init__(self, model: StructureClip, loss: Loss, settings: Settings) -> None:
+    def __init__(
+        self,
+        model: StructureClip,
+        loss: Loss,
+        settings: Settings,
+        vocabulary: Vocabulary | None = None,
+        compiled: bool = False,
+    ) -> None:
         self.model, self.loss = model, loss.to(model.device)
+        self._phrase_loss = PhraseLoss(model.grounding, vocabulary) if model.grounding and vocabulary else None
+        model.backbone.configure_runtime(settings.runtime.checkpoint_activations, compiled)
         self.context = DistributedContext()
-        self._positive_count = 1 + settings.batch.positives
+        self._positive_count, self._max_gradient_norm = 1 + settings.batch.positives, settings.train.max_gradient_norm
         # CLIP's bound on the scale. SigLIP has none, and its pretrained scale exceeds it.
         self._max_log_scale = _MAX_LOG_SCALE if get_loss_logit_parameters(model, settings.loss).bias is None else None
-        runtime = settings.runtime
-        self.precision = resolve_precision(runtime.precision, model.device)
-        # Each block with an adapter has a class of its own, and so would be compiled separately.
-        should_compile = model.device.type == "cuda" and not settings.lora.enabled
-        compiled = should_compile if runtime.compile == "auto" else runtime.compile
-        model.backbone.configure_runtime(runtime.checkpoint_activations, compiled)
-
-        self.parameters = select_trainable_parameters(model, loss, settings)
-        self.optimizer = build_optimizer(self.parameters, settings)
-        self._loss_parameters = [p for p in (*model.get_scoring_parameters(), *loss.parameters()) if p.requires_grad]
-        loss_parameters = set(self._loss_parameters)
-        encoder_parameters = [p for p in self.parameters.values() if p not in loss_parameters]
+        self.precision = resolve_precision(settings.runtime.precision, model.device)
+        loss_group = ParameterGroup(list(loss.parameters()), settings.train.kee_learning_rate, in_encoder=False)
+        self.groups = [*model.list_parameter_groups(settings), loss_group]
+        trained = {parameter for group in self.groups for parameter in group.parameters}
+        named = [*model.named_parameters(), *loss.named_parameters(prefix="loss")]
+        for _, parameter in named:
+            parameter.requires_grad_(parameter in trained)
+        self.parameters = {name: parameter for name, parameter in named if parameter in trained}
+        self.optimizer = build_optimizer(self.groups, self.parameters, settings.train.weight_decay)
+        self._loss_parameters = [p for group in self.groups if not group.in_encoder for p in group.parameters]
+        encoder_parameters = [p for group in self.groups if group.in_encoder for p in group.parameters]
         self._encoder: Any = _Encoder(self._encode, encoder_parameters)
         if self.context.world_size > 1 and encoder_parameters:
             # Some architectures have parameters, such as a captioning head's, that no embedding depends on.
@@ -60,24 +73,26 @@ class GradCacheTrainStep:
                 find_unused_parameters=not (model.backbone.shares_prefixes and model.backbone.has_patch_features),
             )
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.precision == "bf16")
-
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        """Train on this rank's local `batch`. The losses stay on the device, so that the host doesn't wait for it."""
-        losses = self.compute_gradients(batch)
+        """Train on this rank's local `batch`. The metrics stay on the device, so that the host doesn't wait for it."""
+        metrics = {f"loss/{name}": value for name, value in self.compute_gradients(batch).items()}
+        parameters = [parameter for parameter in self.parameters.values() if parameter.grad is not None]
+        metrics["gradient_norm"] = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        if self._max_gradient_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self._max_gradient_norm, metrics["gradient_norm"])
         self.optimizer.step()
         self.optimizer.zero_grad()
         with torch.no_grad():
             self.model.clip.logit_scale.clamp_(0, self._max_log_scale)
-        return losses
+        return metrics
 
     def compute_gradients(self, batch: Batch) -> dict[str, Tensor]:
         """Set each parameter's gradient to that of the global batch's loss, and return the loss's terms.
 
         Every rank computes the whole loss, so its features also get their gradient from the other ranks' examples.
+        Only the phrase loss is the mean of one loss for each rank.
         """
-        batch, facts = self._prepare(batch)
+        batch = to_device(batch, self.model.device)
         *early_batches, last_batch = batch.micro_batches
         with torch.no_grad():
             outputs = [self._encode(micro_batch) for micro_batch in early_batches]
@@ -85,12 +100,13 @@ class GradCacheTrainStep:
             outputs.append(self._encoder(last_batch))  # keeps its graph, and so runs only once
 
         gathered = self._gather(batch, outputs)
-        leaves = {key: gathered[key].requires_grad_() for key, tensor in outputs[-1].items() if tensor.requires_grad}
-        losses = self.loss(self._build_features(batch, gathered, self._positive_count, facts), self.model)
+        leaves = {key: tensor.requires_grad_() for key, tensor in gathered.items() if outputs[-1][key].requires_grad}
+        losses = self._compute_losses(batch, gathered, outputs)
         losses["total"].backward()
-        # Equal on all ranks but for a GPU's rounding, which would let the replicas drift apart.
-        self.context.average_in_place([p.grad for p in self._loss_parameters if p.grad is not None])
-
+        losses = {name: value.detach().clone() for name, value in losses.items()}
+        # The phrase loss differs between the ranks. The rest differs by a GPU's rounding, which would accumulate.
+        loss_gradients = [p.grad for p in self._loss_parameters if p.grad is not None]
+        self.context.average_in_place([*loss_gradients, *losses.values()])
         gradients: list[_FeatureTensors] = [{} for _ in outputs]
         for key, leaf in leaves.items():
             # DDP averages over the ranks, and each rank backpropagates only its local batch.
@@ -104,47 +120,39 @@ class GradCacheTrainStep:
             with self._gradient_sync_context(index == len(early_batches) - 1):
                 output = self._encoder(micro_batch)
             _backward_cached_gradients(output, gradients[index])
-        return {name: value.detach() for name, value in losses.items()}
+        return losses
 
-    @torch.no_grad()
-    def extract_features(self, batch: Batch, positive_count: int) -> BatchFeatures:
-        """Return the global batch's features, without gradients."""
-        batch, facts = self._prepare(batch)
-        outputs = [self._encode(micro_batch) for micro_batch in batch.micro_batches]
-        return self._build_features(batch, self._gather(batch, outputs), positive_count, facts)
-
-    def _prepare(self, batch: Batch) -> tuple[Batch, BatchFacts | None]:
-        """Return the local `batch` on the device, and the global batch's facts."""
-        facts = None if batch.facts is None else BatchFacts.decode(self.context.all_gather_objects(batch.facts))
-        if facts and facts.texts is None:
-            batch = batch._replace(micro_batches=[item._replace(texts=None) for item in batch.micro_batches])
-        return to_device(batch._replace(facts=None), self.model.device), facts
+    def _compute_losses(
+        self, batch: Batch, gathered: _FeatureTensors, outputs: Sequence[_FeatureTensors]
+    ) -> dict[str, Tensor]:
+        losses = {}
+        if ("texts", "embeddings") in gathered:
+            images, texts = ImageFeatures(gathered[_EMBEDDINGS]), TextFeatures(gathered["texts", "embeddings"])
+            ids = map(self.context.all_gather, (batch.image_ids, batch.text_ids))
+            losses = self.loss(BatchFeatures(images, texts, *ids, self._positive_count), self.model)
+        if self._phrase_loss and batch.labels:
+            local = (torch.cat([output[key].detach() for output in outputs]) for key in (_EMBEDDINGS, _PATCHES))
+            phrases = self._phrase_loss(ImageFeatures(*local), batch.labels)
+            losses |= {"phrases": phrases, "total": losses.get("total", 0) + phrases}
+        return losses
 
     def _encode(self, micro_batch: MicroBatch) -> _FeatureTensors:
-        with self.autocast():
+        with autocast(self.precision, self.model.device):
             sides = {"images": vars(self.model.encode_images(micro_batch.images))}
             if micro_batch.texts is not None:
                 sides["texts"] = vars(self.model.encode_texts(micro_batch.texts))
         return {(side, name): t for side, fields in sides.items() for name, t in fields.items() if t is not None}
 
     def _gather(self, batch: Batch, outputs: Sequence[_FeatureTensors]) -> _FeatureTensors:
-        """Concatenate the micro-batches, pad them with zeros to the size of the ids, and gather all ranks'."""
+        """Concatenate the micro-batches' embeddings, pad them with zeros to the size of the ids, and gather them."""
         row_counts = {"images": len(batch.image_ids), "texts": batch.text_ids.numel()}
         gathered = {}
         for key, first in outputs[0].items():
-            pieces = [output[key].detach() for output in outputs]
-            padding = first.new_zeros(row_counts[key[0]] - sum(map(len, pieces)), *first.shape[1:])
-            gathered[key] = self.context.all_gather(torch.cat([*pieces, padding]))
+            if key != _PATCHES:
+                pieces = [output[key].detach() for output in outputs]
+                padding = first.new_zeros(row_counts[key[0]] - sum(map(len, pieces)), *first.shape[1:])
+                gathered[key] = self.context.all_gather(torch.cat([*pieces, padding]))
         return gathered
-
-    def _build_features(
-        self, batch: Batch, tensors: _FeatureTensors, positive_count: int, facts: BatchFacts | None
-    ) -> BatchFeatures:
-        images, texts = ({name: t for (s, name), t in tensors.items() if s == side} for side in ("images", "texts"))
-        image_ids, text_ids = self.context.all_gather(batch.image_ids), self.context.all_gather(batch.text_ids)
-        text_features = TextFeatures(texts.get("embeddings", images["embeddings"][:0]), facts.texts if facts else None)
-        image_facts = facts.images if facts else None
-        return BatchFeatures(ImageFeatures(**images), text_features, image_ids, text_ids, positive_count, image_facts)
 
     def _gradient_sync_context(self, is_last_backward: bool) -> contextlib.AbstractContextManager[None]:
         """Ranks exchange gradients once a step, during its last backward pass."""

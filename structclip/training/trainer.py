@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
+import resource
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
+import torch
 from torch import Tensor
 
 from structclip.config.settings import Settings
@@ -34,11 +37,11 @@ class TrainerCallback:
     """The shortest time between two reports that have no checkpoint."""
 
     def on_report(self, state: TrainState, step_count: int, checkpoint_directory: StoragePath | None) -> None:
-        """`state` holds all metrics so far. On rank 0, `checkpoint_directory` is set if a checkpoint was just saved."""
+        """`state` has all metrics so far. On rank 0, `checkpoint_directory` is set if a checkpoint was just saved."""
 
 
 class Trainer:
-    """All ranks hold the same state, and rank 0 writes the checkpoints."""
+    """All ranks have the same state, and rank 0 writes the checkpoints."""
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Trainer:
         self._train_step, self._sampler, self._validate = train_step, sampler, validate
         self._checkpoints, self._settings, self._callback = checkpoints, settings, callback
         trained_fraction = compute_trained_fraction(settings.train, sampler.step_count)
-        self._averager = WeightAverager(train_step.parameters, trained_fraction)
+        self._averager = WeightAverager(train_step.parameters, train_step.groups, trained_fraction)
         self._state = TrainState()
         self._best_weights: Mapping[str, Tensor] | None = None
 
@@ -104,18 +107,14 @@ class Trainer:
             load_weights(self._train_step.parameters, checkpoint.weights)
             set_optimizer_state(self._train_step.optimizer, checkpoint.optimizer_state)
             self._state, self._best_weights = checkpoint.state, checkpoint.best_weights
-            if scorer := self._train_step.model.grounding:
-                scorer.word_encoder.set_cache(checkpoint.word_cache)
 
     def _save(self) -> StoragePath | None:
         if not self._train_step.context.is_rank_zero:
             return None
         optimizer_state = get_optimizer_state(self._train_step.optimizer)
-        scorer = self._train_step.model.grounding
-        word_cache = scorer.word_encoder.get_cache() if scorer else {}
-        weights = self._train_step.parameters
-        checkpoint = Checkpoint(self._state, weights, optimizer_state, self._best_weights, word_cache)
-        return self._checkpoints.save(checkpoint)
+        return self._checkpoints.save(
+            Checkpoint(self._state, self._train_step.parameters, optimizer_state, self._best_weights)
+        )
 
     def _record_training_metrics(self, meter: _MetricMeter) -> None:
         metrics, step, train = meter.compute_means(), self._state.step, self._settings.train
@@ -125,7 +124,9 @@ class Trainer:
         multiplier = compute_lr_multiplier(step - 1, self._sampler.step_count, train.warmup)
         logit_scale = self._train_step.model.backbone.get_logit_parameters().scale.item()
         self._state.record_metrics(
-            metrics | {"learning_rate": multiplier * train.learning_rate, "logit_scale": logit_scale}
+            metrics
+            | _measure_peak_memory(self._train_step.model.device)
+            | {"learning_rate": multiplier * train.learning_rate, "logit_scale": logit_scale}
         )
 
     def _run_validation(self) -> None:
@@ -138,6 +139,15 @@ class Trainer:
             self._best_weights = copy_weights(self._train_step.parameters) if state.step else None
 
 
+def _measure_peak_memory(device: torch.device) -> dict[str, float]:
+    """Return the most memory that this worker has used so far, on the host and on its GPU."""
+    host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    metrics = {"memory/peak_host_gb": host_bytes / 1e9}
+    if device.type == "cuda":
+        metrics["memory/peak_gpu_gb"] = torch.cuda.max_memory_allocated(device) / 1e9
+    return metrics
+
+
 class _MetricMeter:
     """Means since the last log. The sums stay on the device until they are read."""
 
@@ -147,9 +157,9 @@ class _MetricMeter:
         self._pair_count = 0
         self._start = time.perf_counter()
 
-    def add(self, losses: dict[str, Tensor], pair_count: int) -> None:
-        self._sums |= {name: self._sums.get(name, 0) + value for name, value in losses.items()}
-        self._counts.update(losses.keys())
+    def add(self, metrics: dict[str, Tensor], pair_count: int) -> None:
+        self._sums |= {name: self._sums.get(name, 0) + value for name, value in metrics.items()}
+        self._counts.update(metrics.keys())
         self._pair_count += pair_count
 
     @contextlib.contextmanager
@@ -159,5 +169,5 @@ class _MetricMeter:
         self._start += time.perf_counter() - start
 
     def compute_means(self) -> dict[str, float]:
-        means = {f"loss/{name}": total.item() / self._counts[name] for name, total in self._sums.items()}
+        means = {name: total.item() / self._counts[name] for name, total in self._sums.items()}
         return means | {"speed/pairs_per_second": self._pair_count / (time.perf_counter() - self._start)}

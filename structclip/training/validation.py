@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from structclip.config.settings import BatchSettings
+from structclip.backbones.devices import to_device
+from structclip.backbones.precision import autocast
+from structclip.config.settings import BatchSettings, Settings
+from structclip.data.collation import TextExample, collate
 from structclip.data.loader import BatchLoader
 from structclip.data.sampler import BatchIndices
 from structclip.data.subset import DatasetSubset
-from structclip.evaluation import build_binding_benchmark, has_enough_items, score_benchmark
+from structclip.evaluation import (
+    Benchmark,
+    build_binding_benchmark,
+    build_search_benchmark,
+    has_enough_items,
+    score_benchmark,
+)
 from structclip.inference.model import InferenceModel
+from structclip.model.features import ImageFeatures
 from structclip.training.logits import (
     MASKED_LOGIT,
     BatchFeatures,
@@ -21,7 +33,6 @@ from structclip.training.logits import (
     compute_margins,
     compute_masked_mean,
 )
-from structclip.training.train_step import GradCacheTrainStep
 
 # Fixed, so that every recipe and seed is validated on the same texts and their curves can be compared.
 _VALIDATION_TEXTS = BatchSettings(
@@ -44,48 +55,55 @@ _VALIDATION_TEXTS = BatchSettings(
 
 
 class Validator:
-    """Scores the current weights on `subset`. All ranks must call it together."""
+    """Scores the current weights on `subset` through `model`, and so exactly as the saved model will score."""
 
-    def __init__(
-        self,
-        model: InferenceModel,
-        train_step: GradCacheTrainStep,
-        loader: BatchLoader,
-        subset: DatasetSubset,
-        with_binding: bool,
-    ) -> None:
-        self._model, self._train_step = model, train_step
-        settings = dataclasses.replace(_VALIDATION_TEXTS, images=len(subset))
-        self._loader = dataclasses.replace(loader, subset=subset, settings=settings, seed=0)
-        self._image_ids = {}
-        self._binding = None
+    def __init__(self, model: InferenceModel, loader: BatchLoader, subset: DatasetSubset, settings: Settings) -> None:
+        self._model, self._settings = model, settings
+        texts = dataclasses.replace(_VALIDATION_TEXTS, images=len(subset))
+        self._loader = BatchLoader(
+            subset, texts, 0, None, loader.micro_batch_size, loader.feature_cache, loader.with_patches
+        )
         self._fixed_features: BatchFeatures | None = None
-        if with_binding:
+        self._benchmarks: dict[str, tuple[Benchmark, np.ndarray]] = {}
+        if settings.train.selection == "averaged":
+            rows = np.concatenate([indices for indices, _, _ in subset.iter_shard_rows()])
             records = subset.list_records()
-            self._image_ids = dict(zip((record.image for record in records), subset.images["id"].tolist(), strict=True))
-            binding = build_binding_benchmark(records)
-            self._binding = binding if binding and has_enough_items(binding) else None
+            row_by_image = {record.image: row for record, row in zip(records, rows, strict=True)}
+            for benchmark in (build_binding_benchmark(records), build_search_benchmark(records)):
+                if benchmark and has_enough_items(benchmark):
+                    image_rows = np.array([row_by_image[region.source] for region in benchmark.images])  # type: ignore[index]
+                    self._benchmarks[benchmark.name] = benchmark, image_rows
 
     @torch.no_grad()
     def __call__(self) -> dict[str, float]:
-        """Return metrics in percent. `score` is the mean of structure, retrieval and, if it is measured, binding."""
-        features = self._fixed_features or self._extract_features()
-        similarities = self._model.network.compute_similarity(features.images, features.texts)
+        """Return metrics in percent. `score` is the mean of structure, retrieval, and each measured benchmark."""
+        # Compiling the shapes of validation would take longer than running them.
+        is_compiled = self._model.backbone.run_blocks.compiled
+        with torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext():
+            features = self._fixed_features or self._extract_features()
+            similarities = self._model.compute_similarity(features.images, features.texts)
+            scores = {
+                name: score_benchmark(benchmark, self._model, features.images.select(rows))
+                for name, (benchmark, rows) in self._benchmarks.items()
+            }
         metrics = {name: value.item() for name, value in compute_accuracies(features, similarities).items()}
-        components = [metrics["beats_negatives"], (metrics["image_to_text"] + metrics["text_to_image"]) / 2]
-        if self._binding:
-            rows = {image_id: row for row, image_id in enumerate(features.image_ids.tolist())}
-            indices = np.array([rows[self._image_ids[region.source]] for region in self._binding.images])  # type: ignore[index]
-            metrics["binding"] = score_benchmark(self._binding, self._model, features.images.select(indices))
-            components.append(metrics["binding"])
-        return {**metrics, "score": sum(components) / len(components)}
+        retrieval = (metrics["image_to_text"] + metrics["text_to_image"]) / 2
+        return {**metrics, **scores, "score": fmean([metrics["beats_negatives"], retrieval, *scores.values()])}
 
     def _extract_features(self) -> BatchFeatures:
-        count = len(self._loader.subset)
-        (batch,) = self._loader.load_batches([BatchIndices(0, np.arange(count), np.zeros(count, int))])
-        features = self._train_step.extract_features(batch, 1 + _VALIDATION_TEXTS.positives)
-        if all(name.startswith("grounding.") for name in self._train_step.parameters):
-            self._fixed_features = features
+        loader, network, precision = self._loader, self._model.network, self._settings.runtime.precision
+        count, (_, caption_count, slot_count) = len(loader.subset), loader.shape
+        (examples,) = loader.load_examples([BatchIndices(0, np.arange(count), np.zeros(count, int))])
+        batch = collate(examples, loader.shape, loader.micro_batch_size, None)
+        padding: list[list[TextExample | None]] = [[None] * slot_count] * caption_count
+        slots = (slots for example in examples for slots in [*example.texts, *padding][:caption_count])
+        strings = [text.text if text else "" for caption_slots in slots for text in caption_slots]
+        with autocast(precision, network.device):
+            texts = self._model.extract_text_features(strings)
+            images = [network.encode_images(to_device(m.images, network.device)).to("cpu") for m in batch.micro_batches]
+        ids = map(torch.from_numpy, (batch.image_ids, batch.text_ids))
+        features = BatchFeatures(ImageFeatures.concatenate(images), texts, *ids, 1 + _VALIDATION_TEXTS.positives)
+        self._fixed_features = None if self._settings.trains_encoders else features
         return features
 
 

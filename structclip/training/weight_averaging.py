@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from structclip.backbones.parameter_groups import ParameterGroup
 from structclip.config.settings import TrainSettings
 
 
@@ -23,11 +24,15 @@ def compute_trained_fraction(settings: TrainSettings, step_count: int) -> float:
 
 
 class WeightAverager:
-    """Remembers the current values of `parameters` as the starting weights."""
+    """Remembers the current values of `parameters` as the starting weights. `groups` say which are averaged."""
 
-    def __init__(self, parameters: Mapping[str, nn.Parameter], trained_fraction: float) -> None:
+    def __init__(
+        self, parameters: Mapping[str, nn.Parameter], groups: Sequence[ParameterGroup], trained_fraction: float
+    ) -> None:
         self._parameters = parameters
-        self._trained_fraction = trained_fraction
+        self._fractions = {
+            p: trained_fraction if group.is_averaged else 1.0 for group in groups for p in group.parameters
+        }
         self._starting_weights = copy_weights(parameters)
 
     @torch.no_grad()
@@ -36,14 +41,11 @@ class WeightAverager:
         for name, parameter in self._parameters.items():
             parameter.copy_(self._starting_weights[name])
             if trained_weights and name in trained_weights:
-                # Grounding changes no embedding, so there is nothing to retain. An adapter's update is B @ A, where B
-                # starts at zero: averaging B alone averages the merged matrix.
-                fraction = 1.0 if name.startswith("grounding.") or ".lora_A." in name else self._trained_fraction
-                parameter.lerp_(trained_weights[name].to(parameter.device), fraction)
+                parameter.lerp_(trained_weights[name].to(parameter.device), self._fractions[parameter])
 
     @contextmanager
     def use_average(self) -> Iterator[None]:
-        """Hold the averaged weights in the parameters, and restore the trained ones afterwards."""
+        """Load the averaged weights into the parameters, and restore the trained ones afterwards."""
         trained_weights = copy_weights(self._parameters)
         self.load_average(trained_weights)
         try:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -14,7 +15,7 @@ import structclip
 from structclip.config.loading import load_request
 from structclip.config.stored import StoredSettings
 from structclip.errors import StructclipError
-from structclip.model.kee import migrate_format_1_key
+from structclip.migrations.stored_names import migrate_tensors
 from structclip.pipeline.benchmark_suite import BenchmarkSuite
 from structclip.pipeline.evaluate import evaluate
 from structclip.pipeline.prepare import get_prepare_guard, prepare
@@ -74,7 +75,7 @@ def test_an_interrupted_run_resumes_to_the_weights_of_its_release(stored, empty_
         evaluate(result, tracker)
 
     assert reported_steps == [3, 4, 5, 6] and directory.metrics.exists()
-    expected_kee = {migrate_format_1_key(k): v for k, v in load_file("interrupted/expected_kee.safetensors").items()}
+    expected_kee = migrate_tensors(load_file("interrupted/expected_kee.safetensors"), 1, "kee.")
     for file, expected in [
         ("open_clip_model.safetensors", load_file("interrupted/expected_clip.safetensors")),
         ("kee/weights.safetensors", expected_kee),
@@ -82,6 +83,37 @@ def test_an_interrupted_run_resumes_to_the_weights_of_its_release(stored, empty_
         # The gradient of a key bias is rounding noise, which Adam scales up.
         torch.testing.assert_close(load_file(f"interrupted/run/model/{file}"), expected, rtol=0, atol=5e-5)
     assert structclip.load("interrupted/run").parser.format_version == 1
+
+
+@pytest.mark.parametrize("stored", ["v2"], indirect=True)
+def test_a_model_of_format_2_keeps_its_cosines_and_its_head(stored):
+    cosines, model = json.loads((stored / "cosines.json").read_text()), structclip.load("model")
+    image = Image.fromarray(np.arange(8 * 12 * 3).astype(np.uint8).reshape(8, 12, 3))
+    actual = model.with_scoring("global").score(image, list(cosines))
+    assert actual.tolist() == pytest.approx(list(cosines.values()), abs=1e-5)
+    weights, head = load_file("model/grounding/weights.safetensors"), model.network.grounding.state_dict()
+    assert "head.noun_mlp.2.weight" in head and all(torch.equal(head[key], weights[key]) for key in head)
+    (explanation,) = model.explain(image, "two dogs on the left")
+    assert [term.role for term in explanation.terms] == ["presence", "side", "count"]
+
+
+@pytest.mark.parametrize("stored", ["v2"], indirect=True)
+def test_a_run_of_format_2_resumes_to_the_encoders_of_its_release(stored, empty_mlflow_store):
+    """`interrupted/run` was stopped after 3 of 6 steps. `model` is from the same release's whole run."""
+    directory, request = RunDirectory(StoragePath.from_uri("interrupted/run")), load_request("interrupted/recipe.yaml")
+    request = get_prepare_guard(directory.root).resolve_settings(directory.guard.resolve_settings(request))
+    dataset = prepare([open_source("interrupted/data")], request, directory.root, write_shards=None)
+    store, suite = shutil.copy(empty_mlflow_store, stored / "mlflow.db"), BenchmarkSuite.from_benchmarks([], 2)
+    with MlflowLogger(f"sqlite:///{store}", directory.root, "run") as tracker:
+        curves = train(
+            dataset, request, suite, directory, lambda job, *_: run_training_job(job), tracker
+        ).state.metric_history
+    assert [step for step, _ in curves["gradient_norm"]] == [4, 5, 6] and curves["loss/phrases"][-1][1] > 0
+    for name, expected in json.loads((stored / "interrupted/expected_losses.json").read_text()).items():
+        np.testing.assert_allclose(curves[name], expected, atol=1e-3)
+    for file in ("open_clip_model.safetensors", "kee/weights.safetensors"):
+        actual = load_file(f"interrupted/run/model/{file}")
+        torch.testing.assert_close(actual, load_file(f"model/{file}"), rtol=0, atol=5e-4)
 
 
 def test_newer_formats_are_refused_by_name(stored, load_splits):

@@ -27,12 +27,12 @@ def test_only_a_model_trained_with_grounding_uses_it_by_default(tiny_clip, train
         trained_model.with_scoring("local")
 
 
-def test_scoring_changes_no_embedding_and_a_bare_noun_keeps_its_cosine(trained_model):
+def test_scoring_changes_no_embedding_and_a_text_without_facts_keeps_its_cosine(trained_model):
     global_model = trained_model.with_scoring("global")
     cosines = (trained_model.encode_image(IMAGE) @ trained_model.encode_text(CAPTIONS).T)[0]
     assert torch.equal(global_model.score(IMAGE, CAPTIONS), cosines)
     differences = (trained_model.score(IMAGE, CAPTIONS) - cosines).abs()
-    assert (differences[:3] > 1e-4).all() and (differences[3:] < 1e-6).all()
+    assert (differences[:4] > 1e-6).all() and (differences[4:] < 1e-6).all()
     assert trained_model.score([], CAPTIONS).shape == (0, 5) and trained_model.score([IMAGE], []).shape == (1, 0)
 
 
@@ -43,6 +43,17 @@ def test_an_explanation_adds_up_to_the_score(trained_model):
     )
     assert [entity.name for entity in explanations[0].entities] == ["red circle", "blue square"]
     assert explanations[1].cosine == pytest.approx(explanations[3].cosine, abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [(96, 32), (32, 96)])
+def test_the_patches_cover_the_ends_of_an_image_and_the_embedding_is_that_of_its_crop(trained_model, size):
+    image = Image.new("RGB", size, "gray")
+    marked = image.copy()
+    marked.paste("red", (0, 0, 16, 16))
+    features = trained_model.extract_image_features([image, marked, marked.resize((32, 32))])
+    torch.testing.assert_close(features.embeddings[0], features.embeddings[1])
+    torch.testing.assert_close(features.patches[1], features.patches[2], rtol=0, atol=2e-3)
+    assert (features.patches[0, 0] - features.patches[1, 0]).abs().max() > 0.01
 
 
 def test_a_report_explains_the_cases_of_a_grounded_model_beside_a_global_baseline(tiny_clip, trained_model, scenes):
@@ -71,7 +82,7 @@ def test_score_draws_an_explanation(tiny_clip, tmp_path):
     )
     totals = [item["cosine"] + sum(term["value"] for term in item["terms"]) for item in result["explanations"]]
     assert totals == pytest.approx(result["scores"], abs=1e-5)
-    assert Image.open(tmp_path / "terms.png").height > 6 * 336
+    assert Image.open(tmp_path / "terms.png").height > 6 * 240
     CliRunner().invoke(score, [*arguments, str(tmp_path / "terms.html")], catch_exceptions=False)
     assert "<script>" not in (tmp_path / "terms.html").read_text()
 

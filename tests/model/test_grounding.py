@@ -9,19 +9,19 @@ from torch.nn import functional as F
 
 import structclip
 from structclip.config.settings import GroundingSettings
-from structclip.inputs.fact_packing import pack_facts
-from structclip.inputs.facts import EntityPhrase, extract_facts
+from structclip.inference.explanation import match_images
+from structclip.inputs.fact_packing import Words
+from structclip.inputs.facts import parse_facts
 from structclip.model import grounding, word_vectors
-from structclip.model.features import ImageFeatures
+from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import build_scorer
 
 CAPTIONS = [
     "a red cup to the left of a blue vase",
     "an astronaut riding a brown horse",
     "a man without a yellow hat",
-    "a cat not on the bed",
+    "two cats or a dog on the left",
     "a red shirt",
-    "a dog",
     "",
 ]
 
@@ -33,7 +33,7 @@ def model(tiny_clip):
 
 @pytest.fixture(scope="module")
 def get_facts(model):
-    return lambda captions: [extract_facts(graph) for graph in model.parser.parse(captions)]
+    return lambda captions: parse_facts(model.parser, captions)[1]
 
 
 @pytest.fixture(scope="module")
@@ -54,16 +54,15 @@ def scorer_with_head(model):
 
 @pytest.fixture(scope="module")
 def build_image(model):
-    """Return features in which each given patch of the 4 x 4 grid matches its noun and color, and no other word."""
-    nouns, colors = ["cup", "vase"], ["red", "blue"]
-    packed = pack_facts([], [EntityPhrase(noun, (color,)) for noun, color in zip(nouns, colors, strict=True)])
-    words = model.network.grounding.word_encoder.encode(packed, torch.device("cpu"))
-    dual_basis = dict(zip(nouns + colors, torch.cat([words.nouns, words.attributes]).pinverse().T, strict=True))
+    """Return features in which each given patch of the 4 x 4 grid matches its words, and no other word."""
+    words = Words(["cup", "cups", "vase", "lamp"], ["red", "blue"], ["cups"])
+    vectors = torch.cat(model.network.grounding.word_encoder.encode(words, torch.device("cpu")))
+    dual_basis = dict(zip([*words.nouns, *words.attributes, *"12345"], vectors.pinverse().T, strict=True))
 
     def build(objects):
-        patches = torch.zeros(1, 16, 32)
+        patches = -0.1 * sum(dual_basis[noun] for noun in words.nouns).expand(1, 16, 32)
         for index, phrase in objects.items():
-            patches[0, index] = 0.2 * sum(dual_basis[word] for word in phrase.split())
+            patches[0, index] += 0.3 * sum(dual_basis[word] for word in phrase.split())
         return ImageFeatures(torch.zeros(1, 32), patches.half())
 
     return build
@@ -82,6 +81,12 @@ def build_image(model):
         ({4: "cup"}, "a cup without a vase", "a vase without a cup"),
         ({4: "cup", 7: "vase"}, "a cup and a vase", "a cup without a vase"),
         ({4: "cup", 7: "blue vase"}, "a cup without a red vase", "a cup without a blue vase"),
+        ({4: "cup"}, "a cup on the left", "a cup on the right"),
+        ({13: "cup"}, "a cup at the bottom", "a cup at the top"),
+        ({4: "cups 2"}, "two cups", "three cups"),
+        ({4: "cups 4"}, "at least three cups", "two cups"),
+        ({4: "cup"}, "a vase or a cup", "a vase and a cup"),
+        ({4: "cup"}, "a vase or a cup", "a vase or a lamp"),
     ],
 )
 def test_the_terms_favor_the_true_caption(model, get_facts, build_image, objects, true_caption, false_caption):
@@ -91,6 +96,41 @@ def test_the_terms_favor_the_true_caption(model, get_facts, build_image, objects
     assert true_score > false_score + 0.005
 
 
+@pytest.mark.parametrize(
+    ("query", "wrong_modifier", "missing_object"),
+    [
+        ("a red cup", {4: "blue cup"}, {4: "red vase"}),
+        ("a cup on the left", {7: "cup"}, {4: "vase"}),
+        ("a cup without a vase", {4: "cup", 7: "vase"}, {4: "lamp"}),
+        ("a cup to the left of a vase", {7: "cup", 4: "vase"}, {4: "cup", 7: "lamp"}),
+    ],
+)
+def test_no_other_fact_makes_up_for_a_missing_object(
+    model, get_facts, build_image, query, wrong_modifier, missing_object
+):
+    scores = [
+        model.network.grounding(build_image(item), get_facts([query])) for item in (wrong_modifier, missing_object)
+    ]
+    assert scores[0] > scores[1]
+
+
+def test_a_true_but_idle_clause_adds_nothing(model, get_facts, build_image):
+    facts = get_facts(["a blue cup and a vase", "a blue cup and a vase, without a lamp"])
+    ((plain, with_clause),) = model.network.grounding(build_image({4: "red cup"}), facts)
+    assert plain - 0.002 < with_clause <= plain
+
+
+def test_a_match_says_what_was_found(model, get_facts, build_image):
+    images = ImageFeatures.concatenate([build_image(item) for item in ({4: "cup"}, {7: "vase"}, {4: "cup lamp"}, {})])
+    facts = get_facts(["a cup or a vase, without a lamp"])
+    matches = match_images(model.network.grounding, images, TextFeatures(torch.zeros(1, 32), facts))
+    assert [match.is_match for match in matches] == [True, True, False, False]
+    found = [[entity.name for entity in match.entities if entity.is_found] for match in matches]
+    assert found == [["cup"], ["vase"], ["cup", "lamp"], []]
+    assert [match.score for match in matches] == pytest.approx(model.network.grounding(images, facts)[:, 0].tolist())
+    assert matches[1].entities[1].to_json()["x"] == pytest.approx(7 / 8, abs=0.01)
+
+
 def test_a_score_depends_on_neither_the_other_pairs_nor_the_blocks(
     scorer_with_head, get_facts, random_images, monkeypatch
 ):
@@ -98,10 +138,10 @@ def test_a_score_depends_on_neither_the_other_pairs_nor_the_blocks(
     expected = scorer_with_head(random_images, facts)
     assert expected[:, :5].all() and not expected[:, 5:].any()
     monkeypatch.setattr(word_vectors, "MAX_CACHED_PROMPTS", 3)
-    scorer_with_head.word_encoder.set_cache({})
+    scorer_with_head.word_encoder._cache = {}
     alone = [scorer_with_head(random_images.select(np.array([2])), [text_facts]) for text_facts in facts]
     torch.testing.assert_close(torch.cat(alone, dim=1)[0], expected[2], rtol=0, atol=1e-5)
-    assert len(scorer_with_head.word_encoder.get_cache()) == 3
+    assert len(scorer_with_head.word_encoder._cache) == 3
     for name in ("_TEXT_BLOCK_SIZE", "_PAIR_BLOCK_SIZE", "_MAX_IMAGE_BLOCK_SIZE"):
         monkeypatch.setattr(grounding, name, 3)
     torch.testing.assert_close(scorer_with_head(random_images, facts), expected, rtol=0, atol=1e-5)
@@ -115,7 +155,14 @@ def test_an_untrained_head_scores_like_no_head(model, get_facts, random_images):
 
 @pytest.mark.parametrize(
     ("term", "changed_captions"),
-    [("presence", [0, 1, 2, 3]), ("binding", [0, 1, 4]), ("relation", [1, 3]), ("position", [0]), ("negation", [2, 3])],
+    [
+        ("presence", [0, 1, 2, 3, 4]),
+        ("binding", [0, 1, 4]),
+        ("position", [0]),
+        ("side", [3]),
+        ("count", [3]),
+        ("negation", [2]),
+    ],
 )
 def test_a_setting_switches_off_its_term(
     scorer_with_head, get_facts, random_images, monkeypatch, term, changed_captions
@@ -124,4 +171,4 @@ def test_a_setting_switches_off_its_term(
     before = scorer_with_head(random_images, facts)
     monkeypatch.setattr(scorer_with_head, "settings", dataclasses.replace(scorer_with_head.settings, **{term: False}))
     changes = (scorer_with_head(random_images, facts) - before).abs().amax(0)
-    assert (changes > 1e-5).nonzero().flatten().tolist() == changed_captions
+    assert (changes > 1e-7).nonzero().flatten().tolist() == changed_captions

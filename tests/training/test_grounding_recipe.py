@@ -7,15 +7,17 @@ from safetensors.torch import load_file
 
 import structclip
 from structclip.config.loading import load_settings
-from structclip.data.loader import iter_local_batches
+from structclip.data.loader import BatchLoader, iter_local_batches
 from structclip.errors import StructclipError
+from structclip.inputs.fact_packing import pack_facts
+from structclip.training.validation import Validator, compute_accuracies
 
 CAPTIONS = ["a red circle above a blue square", "a circle without a square"]
 
 
 @pytest.fixture(scope="module")
 def head_only_settings(tiny_overrides):
-    changes = ["kee.weight=0", "grounding.text_interval=4", "train.validations=1", "train.selection=trained"]
+    changes = ["kee.weight=0", "train.validations=1", "train.selection=trained"]
     return load_settings("grounding", [*tiny_overrides, *changes])
 
 
@@ -30,9 +32,9 @@ def test_the_grounding_recipe_trains_the_scorer_and_no_embedding(head_only_run, 
     trained, original = structclip.load(directory), structclip.load(tiny_clip)
     torch.testing.assert_close(trained.network.clip.state_dict(), original.network.clip.state_dict(), rtol=0, atol=0)
     scorer = trained.network.grounding
-    assert scorer.caption_log_gains.any() and scorer.query_log_gains.any() and scorer.head.log_gains.any()
+    assert scorer.head.log_gains.any()
     assert not (directory / "model/grounding/word_tower.safetensors").exists()
-    assert [step for step, _ in state.metric_history["loss/calibration"]] == list(range(1, state.step + 1, 4))
+    assert "loss/phrases" in state.metric_history and "loss/contrastive" not in state.metric_history
 
 
 def test_the_grounding_recipe_resumes_exactly(head_only_settings, head_only_run, train_in_process, prepared, tmp_path):
@@ -51,11 +53,11 @@ def test_the_grounding_recipe_resumes_exactly(head_only_settings, head_only_run,
 
 def test_word_vectors_come_from_the_original_text_tower(trained, tiny_clip):
     tuned, original = structclip.load(trained), structclip.load(tiny_clip, scoring="grounded")
-    facts = tuned.network.grounding.pack(tuned.extract_text_features(CAPTIONS).facts)
+    words = pack_facts(tuned.extract_text_features(CAPTIONS).facts).words
     actual, expected = (
-        model.network.grounding.word_encoder.encode(facts, model.network.device) for model in (tuned, original)
+        model.network.grounding.word_encoder.encode(words, model.network.device) for model in (tuned, original)
     )
-    torch.testing.assert_close(actual, expected, rtol=0, atol=2e-3)  # the copy is stored in float16
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     assert (tuned.without_kee().encode_text(CAPTIONS) - original.encode_text(CAPTIONS)).abs().max() > 1e-2
 
 
@@ -64,10 +66,28 @@ def test_the_baseline_recipes_have_no_grounding(recipe):
     assert not load_settings(recipe).grounding.enabled
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [("grounding.enabled=false", "nothing is left to train"), ("train.lock_text=false", "grounding.text_interval")],
-)
-def test_contradictory_settings_are_refused(change, message):
-    with pytest.raises(StructclipError, match=message):
+@pytest.mark.parametrize("change", ["grounding.enabled=false", "grounding.head=false"])
+def test_settings_that_train_nothing_are_refused(change):
+    with pytest.raises(StructclipError, match="nothing is left to train"):
         load_settings("grounding", [change])
+
+
+def test_validation_and_the_saved_model_give_one_score(trained, splits, tiny_settings, monkeypatch):
+    model, subset, scores = structclip.load(trained), splits.validation, []
+    texts = ["a man without a hat", "a man"]
+    load_examples = BatchLoader.load_examples
+
+    def load_with_negation(*arguments):
+        for examples in load_examples(*arguments):
+            slots = examples[0].texts[0]
+            slots[:2] = [slots[0]._replace(text=text) for text in texts]
+            yield examples
+
+    monkeypatch.setattr(BatchLoader, "load_examples", load_with_negation)
+    monkeypatch.setattr(
+        "structclip.training.validation.compute_accuracies",
+        lambda batch, similarities: scores.append(similarities[0, :2]) or compute_accuracies(batch, similarities),
+    )
+    Validator(model, BatchLoader(subset, None, 0, None, 8), subset, tiny_settings())()
+    (image,) = subset.select(slice(1)).list_images()
+    torch.testing.assert_close(scores, [model.score(image, texts)])

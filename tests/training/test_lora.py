@@ -37,7 +37,8 @@ def test_every_pass_sees_the_adapters_and_averaging_scales_the_merged_update(tin
     torch.manual_seed(0)
     for parameter in get_adapters(trained).values():
         parameter.normal_(std=0.05)
-    WeightAverager(get_adapters(averaged), 0.25).load_average(copy_weights(get_adapters(trained)))
+    groups = averaged.network.list_parameter_groups(tiny_settings(*changes, *BOTH_RANKS))
+    WeightAverager(get_adapters(averaged), groups, 0.25).load_average(copy_weights(get_adapters(trained)))
     unmerged_features = compute_features(trained)
     for model in (trained, averaged):
         merge_adapters(model.backbone.module)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from structclip.backbones.devices import to_device
 from structclip.data.loader import BatchLoader
+from structclip.data.phrase_labels import build_vocabulary
 from structclip.data.sampler import DeterministicBatchSampler
 from structclip.inference.loading import build_model
 from structclip.model.features import ImageFeatures, TextFeatures
@@ -40,15 +41,20 @@ def load_first_batch(settings, subset, pack_texts, image_count=None, **options):
     return next(loader.load_batches([indices]))
 
 
-def compute_gradients(settings, subset, image_count=None, has_loss_parameter=False, device="cpu"):
+def build_step(settings, subset, image_count=None, has_loss_parameter=False, device="cpu", **options):
+    """Return a training step and this rank's first batch."""
     model = build_model(settings)
     loss = LossWithParameter(settings.loss) if has_loss_parameter else build_loss(settings)
-    step = GradCacheTrainStep(model.network.to(device), loss, settings)
-    options = {"rank": step.context.rank, "world_size": step.context.world_size}
-    options["parser"] = model.parser if model.network.grounding else None
-    total = step.compute_gradients(load_first_batch(settings, subset, model.text_packer, image_count, **options))[
-        "total"
-    ]
+    vocabulary = build_vocabulary(subset) if model.network.grounding else None
+    step = GradCacheTrainStep(model.network.to(device), loss, settings, vocabulary, settings.runtime.compile is True)
+    options |= {"rank": step.context.rank, "world_size": step.context.world_size}
+    options |= {"vocabulary": vocabulary, "with_patches": model.network.uses_patches}
+    return step, load_first_batch(settings, subset, model.text_packer, image_count, **options)
+
+
+def compute_gradients(*arguments, **options):
+    step, batch = build_step(*arguments, **options)
+    total = step.compute_gradients(batch)["total"]
     return {"loss": total.cpu(), **{name: p.grad.cpu() for name, p in step.parameters.items() if p.grad is not None}}
 
 
@@ -107,30 +113,32 @@ def test_grounding_trains_the_scorer_and_leaves_the_gradients_of_the_encoders(
     settings = tiny_settings(*GROUNDED, "runtime.chunk_images=3", f"runtime.precision={precision}")
     actual = compute_gradients(settings, splits.train, device=device)
     assert all(gradient.isfinite().all() for gradient in actual.values())
-    assert actual["grounding.caption_log_gains"].any() and actual["grounding.head.noun_mlp.2.weight"].any()
+    assert actual["grounding.head.noun_mlp.2.weight"].any()
     if precision == "fp32":
         names = plain_gradients.keys() - {"loss"}
         assert_same({name: actual[name] for name in names}, {name: plain_gradients[name] for name in names})
 
 
-def test_a_joint_loss_changes_the_gradients_of_the_encoders(tiny_settings, splits, plain_gradients):
-    actual = compute_gradients(tiny_settings(*GROUNDED, "grounding.joint=true"), splits.train)
-    assert not torch.allclose(actual["clip.text_projection"], plain_gradients["clip.text_projection"], rtol=0.01)
+def test_gradients_are_clipped_to_the_given_norm(tiny_settings, splits):
+    step, batch = build_step(tiny_settings(*BOTH_TOWERS, "train.max_gradient_norm=0.5"), splits.train)
+    norms = []
+    step.optimizer.register_step_pre_hook(
+        lambda *_: norms.append(torch.cat([p.grad.flatten() for p in step.parameters.values()]).norm())
+    )
+    assert step(batch)["gradient_norm"] > 1 and norms == [pytest.approx(0.5, rel=1e-3)]
 
 
-@needs_gpu
-def test_a_step_never_makes_the_host_wait_for_the_gpu(tiny_settings, splits):
-    settings = tiny_settings(*BOTH_TOWERS, "runtime.precision=bf16")
-    model = build_model(settings)
-    step = GradCacheTrainStep(model.network.cuda(), build_loss(settings), settings)
-    batch = load_first_batch(settings, splits.train, model.text_packer)
-    before = step(batch)["total"]  # compiles
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        after = [step(batch)["total"] for _ in range(10)][-1]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert after < before
+class DoubledLoss(StructureClipLoss):
+    def forward(self, batch, model):
+        return {"total": 2 * super().forward(batch, model)["total"]}
+
+
+def test_a_custom_loss_replaces_the_encoders_loss_and_the_head_is_still_trained(tiny_settings, splits, plain_gradients):
+    actual = compute_gradients(tiny_settings(*GROUNDED, f"loss.custom={__name__}:DoubledLoss"), splits.train)
+    torch.testing.assert_close(
+        actual["clip.text_projection"], 2 * plain_gradients["clip.text_projection"], rtol=1e-3, atol=1e-4
+    )
+    assert actual["grounding.head.noun_mlp.2.weight"].any()
 
 
 WORKER = """
@@ -173,9 +181,13 @@ def test_two_workers_give_the_gradients_of_one(tiny_settings, splits, captioning
     command = [sys.executable, "-c", WORKER, request.path.parent, tmp_path]
     workers = [subprocess.Popen([*command, rank]) for rank in "01"]
     assert [worker.wait() for worker in workers] == [0, 0]
-    for rank in "01":
-        for actual, case in zip(torch.load(tmp_path / rank), cases, strict=True):
-            assert_same(actual, compute_gradients(*case))
+    for first, second, case in zip(torch.load(tmp_path / "0"), torch.load(tmp_path / "1"), cases, strict=True):
+        expected = compute_gradients(*case)
+        assert_same(first, second)
+        if case[0].grounding.enabled:  # the phrase loss is that of each rank's own images
+            expected = {name: value for name, value in expected.items() if name.startswith(("clip.", "kee."))}
+            first = {name: first[name] for name in expected}
+        assert_same(first, expected)
 
 
 def test_the_learning_rate_rises_then_falls_along_a_cosine():

@@ -50,7 +50,7 @@ def assert_same_weights(run, expected_run):
 
 
 def get_curves(state):
-    return {name: points for name, points in state.metric_history.items() if "speed" not in name}
+    return {name: points for name, points in state.metric_history.items() if not name.startswith(("speed/", "memory/"))}
 
 
 def fail_after(step_count):
@@ -154,7 +154,7 @@ def test_the_model_is_averaged_with_the_starting_weights(train, tiny_clip, tmp_p
 
 
 @pytest.mark.slow
-def test_binding_counts_in_the_validation_score_where_there_is_enough(
+def test_binding_and_search_count_in_the_validation_score_where_there_is_enough(
     tiny_settings, prepare_in_process, train_in_process, trained_run, tmp_path, monkeypatch
 ):
     from structclip.datasets.synthetic import generate_scenes
@@ -165,7 +165,8 @@ def test_binding_counts_in_the_validation_score_where_there_is_enough(
     settings = tiny_settings("train.max_steps=1", "train.held_out=0.25", "grounding.head=false")
     metrics = train_in_process(settings, tmp_path / "data", tmp_path / "run").get_latest_metrics()
     retrieval = (metrics["validation/image_to_text"] + metrics["validation/text_to_image"]) / 2
-    expected = (metrics["validation/beats_negatives"] + retrieval + metrics["validation/binding"]) / 3
+    names = ("beats_negatives", "binding", "search")
+    expected = (retrieval + sum(metrics[f"validation/{name}"] for name in names)) / 4
     assert metrics["validation/score"] == pytest.approx(expected)
 
 
@@ -244,6 +245,7 @@ def short_run(tiny_settings, train_in_process, prepared, tmp_path_factory):
         "train.kee_learning_rate=0.1",
         "train.weight_decay=0",
         "train.warmup=0.9",
+        "train.max_gradient_norm=0.001",
         "train.lock_image=false",
         "train.seed=1",
     ],

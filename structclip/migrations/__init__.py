@@ -1,0 +1,1 @@
+"""What is needed only to open the formats of earlier releases."""

@@ -1,0 +1,80 @@
+"""From evidence to each fact's probability, and from probabilities to what the facts add to a text's score."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from structclip.backbones.devices import to_device
+from structclip.inputs.fact_packing import TERMS, Entries
+from structclip.model.grounding_logits import Evidence
+
+
+class TermConstants(NamedTuple):
+    """A fact adds `max_gain + weight * log(floor + (1 - floor) * sigmoid(logit + shift)) / entities ** decay`.
+
+    Only presence has no `floor`, so no other fact can make up for a missing entity.
+    """
+
+    weight: float
+    shift: float
+    floor: float
+    max_gain: float
+    decay: float
+
+
+class Constants(NamedTuple):
+    """`tools/fit_conjunction.py` fits these. `calibration` has the slope and intercept of each field of `Evidence`."""
+
+    calibration: Mapping[str, tuple[float, float]]
+    terms: Mapping[str, TermConstants]
+
+
+CONSTANTS = Constants(
+    {"nouns": (1.5, -3.0), "bindings": (1.0, -1.0), "positions": (6, 0), "sides": (8, -0.8), "counts": (1, 0)},
+    {
+        "presence": TermConstants(0.04, 0.0, 0.0, 0.01, 1.5),
+        "binding": TermConstants(0.04, 0.0, 0.05, 0.005, 1.0),
+        "position": TermConstants(0.06, 0.0, 0.1, 0.005, 1.0),
+        "side": TermConstants(0.06, 0.0, 0.1, 0.005, 1.0),
+        "count": TermConstants(0.02, 0.0, 0.05, 0.005, 1.0),
+        "negation": TermConstants(0.04, -2.0, 0.02, 0.0, 1.0),
+    },
+)
+
+
+def compute_logits(evidence: Evidence, absences: Tensor, constants: Constants) -> Tensor:
+    """Return the calibrated table [rows, images] that `Entries.logit_indices` refers to."""
+    pairs = zip(evidence, (constants.calibration[name] for name in Evidence._fields), strict=True)
+    table = torch.cat([slope * values + intercept for values, (slope, intercept) in pairs])
+    return torch.cat([table, torch.minimum(*(table.index_select(0, rows) for rows in absences.unbind(1)))])
+
+
+def compute_contributions(entries: Entries, logits: Tensor, constants: Constants) -> Tensor:
+    """Return what each of `entries` adds to its text's score, [entries, images]. All alternatives are included."""
+    table = to_device(torch.tensor([constants.terms[term] for term in TERMS]).numpy(), logits.device)
+    weights, shifts, floors, max_gains, decays = table.index_select(0, entries.terms).split(1, dim=1)
+    signed = torch.addcmul(shifts, logits.index_select(0, entries.logit_indices), entries.signs[:, None])
+    log_probabilities = torch.logaddexp(floors.log(), F.logsigmoid(signed) + (-floors).log1p())
+    return torch.addcmul(max_gains, weights / entries.entity_counts[:, None] ** decays, log_probabilities)
+
+
+def sum_contributions(entries: Entries, logits: Tensor, text_count: int, constants: Constants) -> Tensor:
+    """Return what all facts add to the scores, [texts, images]."""
+    values = compute_contributions(entries, logits, constants)
+    if len(entries.member_groups) > 1:
+        values = values * select_alternatives(entries, values)
+    return values.new_zeros(text_count, values.shape[1]).index_add(0, entries.text_indices, values)
+
+
+def select_alternatives(entries: Entries, contributions: Tensor) -> Tensor:
+    """Return a mask of `entries` that are required or belong to the best member of their group, for each image."""
+    sums = contributions.new_zeros(len(entries.member_groups), contributions.shape[1])
+    sums = sums.index_add(0, entries.members, contributions)
+    groups = entries.member_groups[:, None].expand_as(sums)
+    best = sums.scatter_reduce(0, groups, sums, "amax", include_self=False)
+    return (sums >= best.gather(0, groups)).index_select(0, entries.members)
