@@ -34,7 +34,7 @@ _LEGACY_EOS_ID = 2
 
 
 class TransformersSpec(BackboneSpec):
-    """`weights` is the transformers directory or hub name. `architecture` holds only the config and the tokenizer."""
+    """`weights` is the transformers directory or hub name. `architecture` has only the config and the tokenizer."""
 
     @classmethod
     def from_pretrained(cls, address: str) -> TransformersSpec:

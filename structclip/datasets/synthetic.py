@@ -1,4 +1,4 @@
-"""Generate a synthetic dataset of coloured shapes with true captions."""
+"""Generate a synthetic dataset of colored shapes with true captions."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from structclip.storage import StoragePath
 
 IMAGE_SIZE = 224
-COLOURS = {
+COLORS = {
     "red": (220, 30, 30),
     "green": (20, 150, 50),
     "blue": (30, 70, 220),
@@ -39,23 +39,23 @@ _MAX_AXIS_DISTANCE = 8
 
 @dataclass(frozen=True)
 class Shape:
-    """A filled shape, with its centre and radius in pixels."""
+    """A filled shape, with its center and radius in pixels."""
 
-    colour: str
+    color: str
     kind: str
     x: int
     y: int
     radius: int
 
     def __str__(self) -> str:
-        return f"a {self.colour} {self.kind}"
+        return f"a {self.color} {self.kind}"
 
 
 @dataclass(frozen=True)
 class SyntheticScene:
     """Shapes from top to bottom if `stacked`, else from left to right.
 
-    No two have the same colour or kind, so every swap makes a caption false.
+    No two have the same color or kind, so every swap makes a caption false.
     """
 
     shapes: tuple[Shape, ...]
@@ -84,12 +84,12 @@ def generate_scene(rng: random.Random) -> SyntheticScene:
     slot_size = IMAGE_SIZE // count
     axis_offset = rng.randint(62, IMAGE_SIZE - 62)
     shapes = []
-    for index, colour, kind in zip(itertools.count(), rng.sample(list(COLOURS), count), rng.sample(SHAPE_KINDS, count)):
+    for index, color, kind in zip(itertools.count(), rng.sample(list(COLORS), count), rng.sample(SHAPE_KINDS, count)):
         radius = rng.randint(slot_size * 3 // 10, slot_size // 2 - 5)
         along = index * slot_size + rng.randint(radius + 4, slot_size - radius - 4)
         across = axis_offset + rng.randint(-_MAX_AXIS_DISTANCE, _MAX_AXIS_DISTANCE)
         x, y = (across, along) if stacked else (along, across)
-        shapes.append(Shape(colour, kind, x, y, radius))
+        shapes.append(Shape(color, kind, x, y, radius))
     grey = rng.randint(205, 245)
     return SyntheticScene(tuple(shapes), stacked, tuple(grey + rng.randint(-10, 10) for _ in "rgb"))
 
@@ -110,7 +110,7 @@ def render_scene(scene: SyntheticScene) -> Image.Image:
     draw = ImageDraw.Draw(canvas)
     for shape in scene.shapes:
         x, y, radius = (value * _OVERSAMPLING for value in (shape.x, shape.y, shape.radius))
-        fill = COLOURS[shape.colour]
+        fill = COLORS[shape.color]
         if shape.kind == "circle":
             draw.circle((x, y), radius, fill=fill)
         else:

@@ -92,8 +92,6 @@ class Benchmark:
     """A limit of this data that readers of the score must know."""
     tolerance: float = 0.0
     """The largest decrease from the baseline, in points, that is not reported as worse."""
-    uses_reference_images: bool = False
-    """Whether a sample of `images` is the reference of grounded scoring, as an index's images are in a search."""
 
 
 def factorize(values: Iterable[Value]) -> tuple[list[Value], np.ndarray]:

@@ -69,6 +69,11 @@ class SimilarityMatrix:
             scores = [self.model.compute_similarity(images, texts).numpy(force=True) for texts in text_blocks]
             yield block, np.hstack(scores)
 
+    def compute_cosines(self) -> np.ndarray:
+        """Return the whole matrix of the embeddings' dot products, whatever the model's scoring."""
+        images = self.image_features.embeddings[self.image_rows].numpy(force=True)
+        return images @ self.get_text_embeddings(np.arange(len(self.text_rows))).T
+
     def get_text_embeddings(self, text_indices: np.ndarray) -> np.ndarray:
         """Return unit embeddings, [texts, dim], for comparisons between texts."""
         return self.text_features.embeddings[self.text_rows[text_indices]].numpy(force=True)

@@ -27,7 +27,7 @@ _STATUS_HEADINGS: dict[Status, str] = {
     "too_few_items": "Too few test items to tell",
     "not_counted": "Higher, but not counted, because chance or the wording of the texts can explain it",
 }
-_WITHIN_LIMIT = "Within the limit, which detects only large losses"
+_WITHIN_LIMIT = "Within the limit"
 _SUMMARIES: dict[Outcome, str] = {
     "better": "Better. The trained model beats the starting model, and no test shows a loss.",
     "worse": "Worse. The trained model lost ability, and gained none that counts.",
@@ -158,10 +158,8 @@ def classify_change(change: Estimate, result: BenchmarkResult) -> Status:
         return "too_few_items"
     if change.low > 0:
         return "better"
-    if change.high < -result.tolerance:
+    if (change.value if result.tolerance else change.high) < -result.tolerance:
         return "worse"
-    if result.tolerance and change.value < -result.tolerance:
-        return "too_few_items"  # past the limit, but not with confidence
     return "unchanged" if _is_narrow(change) else "too_few_items"
 
 

@@ -1,6 +1,6 @@
 """An ablation's results as a Markdown table and as a plot.
 
-Each row holds `study`, `variant`, `benchmark`, `score`, the interval's `low` and `high`, and `difference`: None, or the
+Each row has `study`, `variant`, `benchmark`, `score`, the interval's `low` and `high`, and `difference`: None, or the
 JSON of the paired difference from the reference recipe.
 """
 

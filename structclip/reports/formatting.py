@@ -19,6 +19,7 @@ def format_benchmark_title(name: str) -> str:
 
 def format_split_title(name: str) -> str:
     name = re.sub(r"^top(\d+)$", r"top-\1", replace_control_characters(_SPLIT_TITLES.get(name, name)))
+    name = name.replace("_object_in_top5", ": object in top 5")
     return re.sub(r"^(image|text)_to_(image|text)_r(\d+)$", r"\1→\2 R@\3", name).replace("_", " ")
 
 

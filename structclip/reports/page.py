@@ -23,7 +23,7 @@ _MODEL_COLOR_COUNT = 5
 class RunDetails:
     """What a training run adds to the report.
 
-    `curves` holds (step, value) pairs by metric name. `data` holds statistics by identifier; a key that ends in
+    `curves` contains (step, value) pairs by metric name. `data` contains statistics by identifier; a key that ends in
     "_fraction" has a value from 0 to 1. `checkpoint` names the evaluated checkpoint. `verdict` defaults to
     `build_verdict(evaluation)`.
     """

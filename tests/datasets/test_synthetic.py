@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 
-from structclip.datasets.synthetic import COLOURS, generate_scenes
+from structclip.datasets.synthetic import COLORS, generate_scenes
 from structclip.images import decode_image
 from structclip.sources import open_source
 from structclip.storage import StoragePath
@@ -12,14 +12,14 @@ RELATION_PATTERN = re.compile(r"a (\w+) \w+ (above|below|to the left of|to the r
 
 
 def detect_shapes(image):
-    """Return each colour's shape and box, from the pixels alone."""
+    """Return each color's shape and box, from the pixels alone."""
     detected = {}
-    for colour, value in COLOURS.items():
+    for color, value in COLORS.items():
         rows, columns = np.nonzero((np.asarray(image) == value).all(-1))
         if len(rows):
             fill_ratio = len(rows) / ((np.ptp(rows) + 1) * (np.ptp(columns) + 1))
             shape = min(FILL_RATIOS, key=lambda name: abs(FILL_RATIOS[name] - fill_ratio))
-            detected[colour] = (shape, rows, columns)
+            detected[color] = (shape, rows, columns)
     return detected
 
 
@@ -31,7 +31,7 @@ def test_every_caption_is_true_of_the_pixels_and_every_swap_false(tmp_path, read
         assert len({shape for shape, _, _ in detected.values()}) == len(detected) in (2, 3)
         assert 3 <= len(set(record.captions)) <= 5
         for caption in record.captions:
-            assert all(detected[colour][0] == shape for colour, shape in re.findall(r"\ba (\w+) (\w+)", caption.text))
+            assert all(detected[color][0] == shape for color, shape in re.findall(r"\ba (\w+) (\w+)", caption.text))
             if match := RELATION_PATTERN.fullmatch(caption.text):
                 first, relation, second = match.groups()
                 if relation in ("below", "to the right of"):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.duplicates import TRANSFORMS, reencode_image
-from structclip.datasets.synthetic import COLOURS, SHAPE_KINDS, generate_scene, render_scene
+from structclip.datasets.synthetic import COLORS, SHAPE_KINDS, generate_scene, render_scene
 from structclip.duplicates import DuplicateIndex, compute_perceptual_hash
 from structclip.duplicates.borders import find_content_box
 
@@ -71,9 +71,7 @@ def test_scenes_that_differ_in_one_shape_or_colour_or_in_order_are_distinct():
     rng = random.Random(0)
     for scene in (generate_scene(rng) for _ in range(6)):
         first, second, *others = scene.shapes
-        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {
-            replace(first, colour=name) for name in COLOURS
-        }
+        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {replace(first, colour=name) for name in COLORS}
         variants = [(shape, second) for shape in changed - {first}]
         variants.append(
             (

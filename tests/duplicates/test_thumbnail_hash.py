@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from structclip.datasets.synthetic import COLOURS, SHAPE_KINDS, generate_scene, render_scene
+from structclip.datasets.synthetic import COLORS, SHAPE_KINDS, generate_scene, render_scene
 from structclip.duplicates import ThumbnailIndex, compute_thumbnail_hash
 from structclip.duplicates.thumbnail_hash import THUMBNAIL_HASH_BYTES
 from structclip.images import decode_image
@@ -43,9 +43,7 @@ def test_scenes_that_differ_in_one_shape_or_colour_are_different_images():
     rng = random.Random(0)
     for scene in (generate_scene(rng) for _ in range(20)):
         first, *others = scene.shapes
-        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {
-            replace(first, colour=name) for name in COLOURS
-        }
+        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {replace(first, colour=name) for name in COLORS}
         variants = [render_scene(replace(scene, shapes=(shape, *others))) for shape in changed - {first}]
         assert not any(find_matches([render_scene(scene)], variants))
 

@@ -211,7 +211,7 @@ def test_search_chance_is_the_mean_over_all_rankings():
 
 def test_agreement_is_the_fraction_of_prompt_pairs_in_the_baselines_order(generator):
     images, texts, baseline_texts = (sample_integer_vectors(generator, count) for count in (9, 14, 14))
-    rows = list(zip(compute_scores(images, texts), compute_scores(images, baseline_texts), strict=True))
+    rows = list(zip((images @ texts.T).tolist(), (images @ baseline_texts.T).tolist(), strict=True))
     expected = {
         "class_pair_agreement": mean(
             1 - abs(np.sign(row[a] - row[b]) - np.sign(baseline[a] - baseline[b])) / 2

@@ -54,8 +54,8 @@ def test_outcome(changes, expected):
     assert set(re.findall(r"\btrain\.(\w+)", verdict.format_text())) <= vars(Settings().train).keys()
 
 
-def test_a_score_past_the_limit_is_never_called_within_it():
-    assert build_verdict(build_evaluation(forgetting=(-22, 3, 60))).too_few_items == ("forgetting",)
+def test_a_score_past_the_limit_is_worse_whatever_its_interval():
+    assert build_verdict(build_evaluation(forgetting=(-22, 3, 60))).worse == ("forgetting",)
 
 
 def test_the_verdict_names_the_abilities_in_each_group():
@@ -65,7 +65,7 @@ def test_the_verdict_names_the_abilities_in_each_group():
     assert groups == tuple((name,) for name in changes)
     text = verdict.format_text()
     assert "Better:\n- which object has which attribute (binding 2): 50.0 → 55.0, a change of +3.0 to +7.0\n" in text
-    assert "only large losses:\n- general knowledge" in text
+    assert "Within the limit:\n- general knowledge" in text
     assert "95.0% agreement with the starting model; the limit is 80%" in text
     assert "from 12 images" in text
     assert re.search(r"\nNext: .*train\.learning_rate", text)

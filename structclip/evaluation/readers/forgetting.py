@@ -14,8 +14,8 @@ from structclip.evaluation.tasks.agreement import AgreementTask
 from structclip.images import ImageSource
 
 MAX_IMAGE_COUNT = 512
-# Any fine-tune lowers agreement. Below this, classification of COCO's development images lost 3 points or more.
-MIN_AGREEMENT = 75.0
+# Any fine-tune lowers agreement. Fine-tunes of ViT-B/32 that lost over 3 points of ImageNet had up to 84.7.
+MIN_AGREEMENT = 86.0
 _CLASS_STRIDE = 4
 
 
@@ -37,7 +37,7 @@ def build_forgetting_benchmark(images: Iterable[ImageSource]) -> Benchmark | Non
         return None
     description = (
         f"Each image orders {len(prompts)} general class prompts. The score is the percentage of prompt pairs that are "
-        f"in the same order as for the first model. Below {MIN_AGREEMENT:.0f}, expect much lower zero-shot accuracy."
+        f"in the same order as for the first model. Below {MIN_AGREEMENT:.0f}, expect lower zero-shot accuracy."
     )
     task = AgreementTask(len(regions), len(prompts))
     return Benchmark("forgetting", description, regions, prompts, task, tolerance=100 - MIN_AGREEMENT)

@@ -16,6 +16,7 @@ class AgreementTask:
     """The score is the fraction of prompt pairs that a model orders as the baseline does, averaged over the images.
 
     The top prompt alone would test only the few classes that resemble the user's images; pairs test every class.
+    Both models are scored by cosine, because a change of scoring reorders the prompts without any loss of knowledge.
     """
 
     image_count: int
@@ -26,17 +27,13 @@ class AgreementTask:
     def score(self, matrix: SimilarityMatrix) -> TaskResult:
         if matrix.baseline is None:
             return replace(self._build_result(np.ones(self.image_count), np.ones(self.image_count)), is_exact=True)
-        prompt_indices = np.arange(self.prompt_count)
         first, second = np.triu_indices(self.prompt_count, 1)
 
         def order_pairs(scores: np.ndarray) -> np.ndarray:
             differences = scores[first] - scores[second]
             return np.sign(differences) * (np.abs(differences) > TIE_TOLERANCE)
 
-        scores, baseline_scores = (
-            np.vstack([rows for _, rows in model_matrix.iter_score_rows(prompt_indices)])
-            for model_matrix in (matrix, matrix.baseline)
-        )
+        scores, baseline_scores = matrix.compute_cosines(), matrix.baseline.compute_cosines()
         # A pair that only one of the models ties counts as half.
         disagreement = [
             np.abs(order_pairs(row) - order_pairs(baseline_row)).mean() / 2

@@ -30,7 +30,7 @@ class CaptionSelectionItem:
 class CaptionSelectionTask:
     """`image_indices` and `group_ids` are [items]; `text_indices` is [items, true captions + 1], the negative last.
 
-    `split_items` and `auxiliary_items` hold item indices by metric name. The score is the mean over the splits if
+    `split_items` and `auxiliary_items` contain item indices by metric name. The score is the mean over the splits if
     `macro_average`, and otherwise over their items.
     """
 

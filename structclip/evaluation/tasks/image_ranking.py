@@ -68,7 +68,7 @@ class ImageRankingTask:
         )
 
     def _build_result(self, accuracies: QueryValues) -> TaskResult:
-        """`accuracies` holds, for each image of a query, the fraction of its pairs that are ordered correctly."""
+        """`accuracies` has, for each image of a query, the fraction of its pairs that are ordered correctly."""
         split_queries: dict[str, list[int]] = {}
         auxiliary_queries: dict[str, list[int]] = {}
         for index, query in enumerate(self.queries):

@@ -114,4 +114,4 @@ def assemble_search_benchmark(
         "score is its mean average precision, and the score is the mean over the families."
     )
     task = SearchTask(list(usable.values()), len(regions))
-    return Benchmark("search", description, regions, list(usable), task, uses_reference_images=True)
+    return Benchmark("search", description, regions, list(usable), task)
