@@ -110,7 +110,8 @@ def _read_cells(
             batch_size, columns=list(dict.fromkeys(filter(None, columns))), use_threads=False
         )
         for number, cells in enumerate((cells for batch in batches for cells in batch.to_pylist()), 1):
-            image, data = cells[image_column], None
+            image: Any = cells[image_column]
+            data = None
             if isinstance(image, list) and len(image) == 1:
                 image = image[0]
             if isinstance(image, dict):
