@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from structclip.errors import StructclipError
+from structclip.images.files import has_image_suffix
 from structclip.images.listing import FileEntry, get_relative_name, get_sort_key
 from structclip.sources.coco import get_coco_directory
 from structclip.sources.errors import MissingColumnError, NoCaptionsError
@@ -38,15 +39,23 @@ class DatasetDirectory:
 
     def open_source(self) -> Source:
         """Return the dataset. Raises StructclipError if there is none, or if there is more than one."""
-        options, data_files, has_sidecar_files = self._options, [], False
-        text_suffixes = list_text_suffixes(options.columns)
-        for entry in self._iter_files(self._directory):
-            name = entry.path.rpartition("/")[2].lower()
-            if name.endswith(text_suffixes) and self._is_beside_image(entry):
-                has_sidecar_files = True
-            elif name.endswith(DATA_SUFFIXES) and not NON_CAPTION_FILE.search(name):
-                data_files.append(replace(self._directory, path=entry.path))
-        sidecars = self._open_sidecars() if has_sidecar_files or options.columns.image else []
+        options, text_suffixes = self._options, list_text_suffixes(self._options.columns)
+        texts = (entry for entry in self._iter_files(self._directory) if entry.path.lower().endswith(text_suffixes))
+        entries: Iterable[FileEntry] = self._iter_files(self._directory)
+        sidecars, image_names = [], set()
+        if any(map(self._is_beside_image, texts)):  # Only sidecar files need the listing in memory.
+            entries = sorted(entries, key=get_sort_key)
+            images = sorted(self._iter_files(options.images), key=get_sort_key) if options.images else entries
+            sidecars = open_sidecars(self._directory, entries, images, options)
+            names = [get_relative_name(image.path, options.images or self._directory) for image in images]
+            image_names = {key for name in names if has_image_suffix(name) for key in (name, name.rpartition(".")[0])}
+        data_files = [
+            replace(self._directory, path=entry.path)
+            for entry in entries
+            if (name := entry.path.rpartition("/")[2].lower()).endswith(DATA_SUFFIXES)
+            and not (name.endswith(text_suffixes) and self._get_name(entry).rpartition(".")[0] in image_names)
+            and not NON_CAPTION_FILE.search(name)
+        ]
         caption_names = options.columns.get_names("caption")
         is_suffix_requested = sidecars and caption_names and all(name.startswith(".") for name in caption_names)
         files = {} if is_suffix_requested else self._open_data_files(data_files, bool(sidecars))
@@ -82,14 +91,13 @@ class DatasetDirectory:
     def _is_beside_image(self, entry: FileEntry) -> bool:
         """Return whether the text file `entry` is named after an image, as a.txt or a.jpg.txt is after a.jpg."""
         index, file = self._store.file_index, (self._options.images or self._directory) / self._get_name(entry)
-        index.list_directory(file.parent)
+        directory = index.list_directory(file.parent)
         prefixes = (file.name[: dot.start()] for dot in re.finditer(r"\.", file.name))
-        return any(next(index.find_images(f"{file.parent}/{prefix}"), None) for prefix in prefixes)
-
-    def _open_sidecars(self) -> list[SidecarReader]:
-        entries, images = sorted(self._iter_files(self._directory), key=get_sort_key), self._options.images
-        image_entries = sorted(self._iter_files(images), key=get_sort_key) if images else entries
-        return open_sidecars(self._directory, entries, image_entries, self._options)
+        suffix = f".{(self._options.columns.image or 'jpg').lstrip('.')}"
+        return any(
+            index.get_file(directory, prefix + suffix) or next(index.find_images(f"{file.parent}/{prefix}"), None)
+            for prefix in prefixes
+        )
 
     def _open_data_files(self, files: list[StoragePath], has_sidecars: bool) -> OpenedFiles:
         """Open `files`. Text and JSON files in unconventional directories are labels, unless there is no other data."""

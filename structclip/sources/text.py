@@ -92,13 +92,15 @@ def _select_encoding(lines: Iterable[bytes], requested: str | None, origin: obje
         return marked
     valid_count, invalid_count, first_number, samples = 0, 0, 0, []
     for number, line in enumerate(chain([first_line], remaining_lines), 1):
-        for run in () if line.isascii() else _NON_ASCII_RUN.finditer(line):
-            try:
-                valid_count += bool(run[0].decode())
-            except UnicodeDecodeError:
-                invalid_count, first_number = invalid_count + 1, first_number or number
-                if invalid_count <= _MAX_SAMPLE_COUNT:
-                    samples.append(line[max(0, run.start() - _CONTEXT_BYTES) : run.end() + _CONTEXT_BYTES])
+        if _is_utf_8(line):
+            valid_count += not line.isascii()
+            continue
+        for run in _NON_ASCII_RUN.finditer(line):
+            if _is_utf_8(run[0]):
+                valid_count += 1
+            elif (invalid_count := invalid_count + 1) <= _MAX_SAMPLE_COUNT:
+                samples.append(line[max(0, run.start() - _CONTEXT_BYTES) : run.end() + _CONTEXT_BYTES])
+        first_number = first_number or number
     if requested and invalid_count >= valid_count:
         return requested
     if not invalid_count:
@@ -112,6 +114,10 @@ def _select_encoding(lines: Iterable[bytes], requested: str | None, origin: obje
         hint = f" (perhaps {guess})" if guess else ""
         raise MalformedFileError(f"{origin} is not UTF-8: save it as UTF-8, or give its encoding with --encoding{hint}")
     return guess
+
+
+def _is_utf_8(data: bytes) -> bool:
+    return data.isascii() or data.decode(errors="ignore").encode() == data
 
 
 def _guess_encoding(data: bytes) -> str | None:
