@@ -11,12 +11,19 @@ if TYPE_CHECKING:
     from structclip.config.settings import Scoring
     from structclip.errors import StructclipError
     from structclip.inference.model import InferenceModel
+    from structclip.search.index import SearchIndex
 
 __version__ = "0.1.0"
-__all__ = ["StructclipError", "evaluate", "load", "prepare", "train"]
+__all__ = ["SearchIndex", "StructclipError", "evaluate", "load", "prepare", "train"]
 
 # Imported on first use, so that importing the package loads no other library.
-_MODULE_BY_EXPORT = {"StructclipError": "errors", "evaluate": "api", "prepare": "api", "train": "api"}
+_MODULE_BY_EXPORT = {
+    "SearchIndex": "search.index",
+    "StructclipError": "errors",
+    "evaluate": "api",
+    "prepare": "api",
+    "train": "api",
+}
 
 # These libraries send telemetry unless told otherwise, and read their settings when they are imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -15,7 +15,6 @@ from torch.utils.checkpoint import checkpoint
 
 from structclip.backbones.sparse_backward import SparseBackwardLinear
 
-QUICK_GELU_SCALE = 1.702
 _MAX_COMPILED_SHAPES = 64
 
 

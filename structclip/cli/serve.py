@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
 import structclip
 from structclip.cli.options import model_option
 from structclip.cli.score import build_scoring_option
-from structclip.cli.search import candidates_option, index_option, prepare_index
+from structclip.cli.search import candidates_option, index_option, open_index, update_options
 from structclip.config.settings import Scoring
 from structclip.errors import StructclipError
 
 
 @click.command()
 @model_option
-@click.option("--images", metavar="DIR", help="The images to search.")
+@click.option("--images", metavar="DIR", help="The images to search, or a table of their paths. The server follows it.")
 @index_option
+@update_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free port.")
 @click.option(
@@ -27,25 +29,19 @@ from structclip.errors import StructclipError
 )
 @candidates_option
 @build_scoring_option("grounded", "grounded")
-@click.option("--fp32", is_flag=True, help="On a CPU, keep the text tower's weights in float32: exact, and slower.")
 def serve(
     model: str,
     images: str | None,
     index: str | None,
+    exclude: Sequence[str],
     host: str,
     port: int,
     baseline: str | None,
     candidate_count: int,
     scoring: Scoring,
-    fp32: bool,
+    **update_arguments: Any,
 ) -> None:
     """Keep a model loaded behind an HTTP API and a search page. --index alone serves an index as it is."""
-    # After each of the parser's small products, NumPy's idle threads would spin on the cores that torch needs next.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Likewise torch's, on the cores that LanceDB and the HTTP thread need. This still spans the gaps within a pass.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-
-    from structclip.search.allocator import retain_freed_memory
     from structclip.search.metadata import is_index
     from structclip.serving.server import bind_socket, run_server
     from structclip.storage import StoragePath
@@ -54,19 +50,14 @@ def serve(
         raise StructclipError(
             f"--index {location} is neither an index nor an output of embed: add --images to build it"
         )
-    directory = images or index
-    load_index = prepare_index(directory, index) if directory else None
     with bind_socket(host, port) as listener:
-        from structclip.serving.service import build_service
+        opened, read_catalog = None, None
+        if data := images or index:
+            opened, read_catalog = open_index(model, data, index, exclude, scoring, candidate_count)
 
-        service = build_service(
-            structclip.load(model, scoring=scoring),
-            model,
-            load_index,
-            baseline=baseline,
-            candidate_count=candidate_count,
-            half_precision=not fp32,
-            image_root=StoragePath.from_uri(directory) if directory else None,
-        )
-        retain_freed_memory()
-        run_server(service, listener, host)
+        from structclip.serving.baseline import load_baseline
+        from structclip.serving.service import Service
+
+        loaded = structclip.load(model, scoring=scoring) if opened is None else opened.model
+        baseline_model = None if opened is None or baseline == "none" else load_baseline(loaded, model, baseline)
+        run_server(Service(loaded, opened, baseline_model, read_catalog, **update_arguments), listener, host)

@@ -1,1 +1,3 @@
-"""Embed a catalog of images, keep the features in Parquet and LanceDB, and search them."""
+"""Store the features of a catalog's images, and search them."""
+
+DEFAULT_CANDIDATE_COUNT = 500

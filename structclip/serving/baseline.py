@@ -10,19 +10,14 @@ import open_clip
 from structclip.credentials import redact_uri
 from structclip.errors import StructclipError
 from structclip.fingerprints import compute_fingerprint
-from structclip.images import ImageFile
 from structclip.inference.loading import load_model
 from structclip.inference.model import InferenceModel
-from structclip.search.catalog import Catalog, CatalogImage
-from structclip.search.index import ImageIndex
-from structclip.search.indexing import update_index
-from structclip.search.searcher import Searcher
-from structclip.serving.image_paths import PathResolver
+from structclip.inference.serialization import DESCRIPTION_FILE
 from structclip.storage import StoragePath
 
 logger = logging.getLogger(__name__)
 
-_CARD_PATHS = ("README.md", "model/README.md", "artifacts/model/README.md")
+_MODEL_PATHS = (".", "model", "artifacts/model")
 _CARD_TITLE = re.compile(r"^# Structure-CLIP fine-tuned from `(.+)`$", re.MULTILINE)
 
 
@@ -47,23 +42,9 @@ def load_baseline(model: InferenceModel, address: str, requested: str | None) ->
     return towers
 
 
-def build_baseline_searcher(baseline: InferenceModel, index: ImageIndex, resolver: PathResolver) -> Searcher:
-    """Return a searcher of the images of `index`. A `baseline` with another image tower gets an index of its own."""
-    if baseline.image_fingerprint != index.metadata.image_fingerprint:
-        logger.info("%s has another image tower, and so its own index; --baseline none skips it.", baseline.name)
-        images = [
-            CatalogImage(image_id, ImageFile(image_id, resolver.resolve(path), None, size_and_mtime))
-            for image_id, (path, size_and_mtime) in index.read_versions().items()
-        ]
-        index = update_index(baseline, Catalog(index.directory, images))
-    return Searcher(baseline, index)
-
-
 def _find_starting_model(directory: StoragePath) -> tuple[str, StoragePath | str | None]:
-    """Return the name that the model card gives, or "" without a card, and where that model can be loaded from."""
-    cards = (directory / path for path in _CARD_PATHS)
-    texts = (card.read_bytes().decode(errors="replace") for card in cards if card.get_info().is_file)
-    if not (name := next((match[1] for text in texts if (match := _CARD_TITLE.search(text))), "")):
+    """Return the name of the starting model, or "" if it is unknown, and where that model can be loaded from."""
+    if not (name := next(filter(None, (_read_starting_name(directory / path) for path in _MODEL_PATHS)), "")):
         return "", None
     for run in (directory, directory.parent):
         if (copy := run / "starting_model" / compute_fingerprint(name)).exists():
@@ -73,3 +54,12 @@ def _find_starting_model(directory: StoragePath) -> tuple[str, StoragePath | str
     architecture, _, weights = name.partition(":")
     is_published = name == "openai" or architecture == "hf-hub" or open_clip.get_pretrained_cfg(architecture, weights)
     return name, name if is_published or (weights.startswith("/") and "://" not in name) else None
+
+
+def _read_starting_name(directory: StoragePath) -> str | None:
+    description, card = directory / DESCRIPTION_FILE, directory / "README.md"
+    if description.get_info().is_file and (name := description.read_json().get("starting_model")):
+        return name
+    # A model of format 1 or 2 names it only in its card.
+    match = _CARD_TITLE.search(card.read_bytes().decode(errors="replace")) if card.get_info().is_file else None
+    return match[1] if match else None

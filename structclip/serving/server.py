@@ -6,11 +6,10 @@ import ipaddress
 import logging
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from typing import TYPE_CHECKING
 
 from structclip.errors import StructclipError
-from structclip.serving.executor import CallingThreadExecutor
 
 if TYPE_CHECKING:
     from structclip.serving.service import Service
@@ -48,16 +47,15 @@ def run_server(service: Service, listener: socket.socket, host: str) -> None:
     if not ipaddress.ip_address(address).is_loopback:
         allowed_hosts = ["*"]
         logger.warning("The server has no authentication: anyone who can reach port %d can see the images.", port)
-    executor = CallingThreadExecutor()
-    app = build_app(service, executor, allowed_hosts)
+    app = build_app(service, allowed_hosts)
     config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", limit_concurrency=_MAX_CONNECTIONS)
-    server = uvicorn.Server(config)
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
+    server, stopped = uvicorn.Server(config), threading.Event()
+    for signal_number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again after its shutdown
         signal.signal(signal_number, server.handle_exit)
+    threading.Thread(target=service.refresh_until, args=(stopped,), daemon=True).start()
     listener.listen()
     print(f"Serving on http://{url_host}:{port}", flush=True)
-    with ThreadPoolExecutor(1) as http_thread:
-        serving = http_thread.submit(server.run, [listener])
-        serving.add_done_callback(lambda _: executor.shutdown())
-        executor.run_until_shutdown()
-    serving.result()
+    try:
+        server.run([listener])
+    finally:
+        stopped.set()

@@ -2,77 +2,127 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import json
+import logging
+import threading
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 from PIL import Image
 
+from structclip.errors import StructclipError, replace_control_characters
 from structclip.images import ImageFile, decode_image
 from structclip.inference.model import InferenceModel
-from structclip.search.index import ImageIndex
-from structclip.search.searcher import DEFAULT_CANDIDATE_COUNT, Searcher
-from structclip.serving.baseline import build_baseline_searcher, load_baseline
-from structclip.serving.half_precision import use_half_precision
-from structclip.serving.image_paths import PathResolver
-from structclip.storage import StoragePath
+from structclip.search.changes import list_catalog_images
+from structclip.search.index import SearchIndex
+from structclip.search.rows import RowFields
+from structclip.sources import Catalog, CatalogRow
 
-THUMBNAIL_SIZE = 512
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 10.0
+_CACHED_THUMBNAILS = 256
+_MAX_LISTED_VALUES = 50
 _WARM_UP_QUERY = "a red cup on a table"
 
 
-@dataclass
 class Service:
-    """`searcher` is None if the server has no images, and `baseline` also if it has no model to compare with."""
+    """`index` is None if the server has no images. With `read_catalog`, it follows that catalog."""
 
-    model: InferenceModel
-    searcher: Searcher | None
-    baseline: Searcher | None
-    resolver: PathResolver
+    def __init__(
+        self,
+        model: InferenceModel,
+        index: SearchIndex | None = None,
+        baseline_model: InferenceModel | None = None,
+        read_catalog: Callable[[], Catalog] | None = None,
+        **update_options: Any,
+    ) -> None:
+        self.model, self.index, self._read_catalog, self._update_options = model, index, read_catalog, update_options
+        self._listed_rows: list[RowFields] | None = None
+        self._baseline_rows: list[RowFields] | None = None
+        self._render_row = functools.lru_cache(_CACHED_THUMBNAILS)(self._render_uncached_row)
+        self._update_index()
+        self.baseline = None
+        if index is not None and baseline_model and baseline_model.image_fingerprint == index.image_fingerprint:
+            self.baseline = index.with_model(baseline_model)
+        elif index is not None and baseline_model:
+            logger.info("%s has another image tower and its own index; --baseline none skips it.", baseline_model.name)
+            self.baseline = SearchIndex(baseline_model, scoring="global")
+            self._update_baseline()
+        # Loads the tokenizers, the parser and the vector index, which the first request would wait for.
+        model.score(Image.new("RGB", (8, 8)), _WARM_UP_QUERY)
+        if index is not None:
+            index.search(_WARM_UP_QUERY)
 
-    def warm_up(self) -> None:
-        """Load the tokenizers, the parser and the vector indexes, which the first request would otherwise wait for."""
-        self.model.score(Image.new("RGB", (8, 8)), _WARM_UP_QUERY)
-        for searcher in filter(None, (self.searcher, self.baseline)):
-            searcher.index.prewarm()
-            searcher.search_text("", 1)
+    def refresh_indexes(self) -> None:
+        """Update the index if the catalog has changed since the last call, and then the baseline's."""
+        try:
+            self._update_index()
+        finally:
+            self._update_baseline()
 
-    def render_thumbnail(self, image_id: str) -> bytes | None:
-        """Return a JPEG of the image `image_id`, or None if the index doesn't have it. Raises InvalidImageError."""
-        if not self.searcher or not (path := self.searcher.index.find_path(image_id)):
-            return None
-        # Encoded again, so that a browser can show every format and never gets a file's own bytes or metadata.
-        image = decode_image(ImageFile(image_id, self.resolver.resolve(path)).read(), THUMBNAIL_SIZE * 2 // 3)
-        image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-        image.save(buffer := io.BytesIO(), "JPEG", quality=85)
-        return buffer.getvalue()
+    def refresh_until(self, stopped: threading.Event) -> None:
+        """Call `refresh_indexes` at intervals. A failure is logged once, and the server keeps its rows."""
+        logged_message = ""
+        while not stopped.wait(POLL_SECONDS):
+            try:
+                self.refresh_indexes()
+                logged_message = ""
+            except Exception as error:
+                if logged_message != (message := replace_control_characters(str(error))):
+                    is_expected = isinstance(error, StructclipError | OSError)
+                    logger.warning("The index can't be updated: %s", message, exc_info=not is_expected)
+                    logged_message = message
+
+    def list_column_values(self) -> dict[str, list[Any]]:
+        """Return the distinct values of each column that a filter can name, or none if they are many."""
+        values: dict[str, dict[Any, None]] = defaultdict(dict, id={})
+        for cells in self.index.store.read(lambda snapshot: snapshot.catalog_values) if self.index is not None else ():
+            for name, cell in cells.items():
+                if len(distinct := values[name]) <= _MAX_LISTED_VALUES and isinstance(cell, str | int | float):
+                    distinct[cell] = None
+        return {name: list(found) if len(found) <= _MAX_LISTED_VALUES else [] for name, found in values.items()}
+
+    def render_thumbnail(self, row_id: str, path: str | None, size: int) -> bytes | None:
+        """Return a JPEG of the photograph `path` of `row_id`, by default its first, or None if no row has it."""
+        rows = [] if self.index is None else self.index.get_rows(row_id)
+        return next((self._render_row(row, size) for row in rows if path in (None, row.path)), None)
+
+    def _render_uncached_row(self, row: RowFields, size: int) -> bytes:
+        assert self.index is not None
+        return render_jpeg(ImageFile(row.id, self.index.store.resolve_path(row.path)).read(), size)
+
+    def _update_index(self) -> None:
+        if self.index is not None and self._read_catalog:
+            catalog = self._read_catalog()
+            if (rows := [fields for fields, _ in list_catalog_images(catalog)]) != self._listed_rows:
+                self._listed_rows = None  # the update may fail after changing the index
+                self.index.update(catalog, **self._update_options).log_warnings()
+                self._listed_rows = rows
+
+    def _update_baseline(self) -> None:
+        """A baseline with another image tower has an index of its own, whose catalog is the rows of `index`."""
+        if (
+            self.index is None
+            or self.baseline is None
+            or self.baseline.image_fingerprint == self.index.image_fingerprint
+        ):
+            return
+        store = self.index.store
+        if (rows := self.index.get_rows()) != self._baseline_rows:
+            files = (ImageFile(row.id, store.resolve_path(row.path), None, row.size_and_mtime) for row in rows)
+            listed = [CatalogRow(r.id, f, (), json.loads(r.columns or "{}")) for r, f in zip(rows, files, strict=True)]
+            self._baseline_rows = None
+            self.baseline.update(Catalog(store.directory, listed, []), prune=True)
+            self._baseline_rows = rows
 
 
-def build_service(
-    model: InferenceModel,
-    address: str,
-    load_index: Callable[[InferenceModel], ImageIndex] | None = None,
-    baseline: str | None = None,
-    candidate_count: int = DEFAULT_CANDIDATE_COUNT,
-    half_precision: bool = True,
-    image_root: StoragePath | None = None,
-) -> Service:
-    """Return a warm service for `model`, which was loaded from `address`.
-
-    Args:
-        load_index: returns the index to search for a model.
-        baseline: the address of the model to compare with, or "none". The default is the starting weights.
-        candidate_count: the number of images that are reranked.
-        half_precision: whether to call `use_half_precision` on `model`.
-        image_root: a path whose credentials open the images in its bucket.
-    """
-    service = Service(model, None, None, PathResolver(image_root))
-    if load_index:
-        baseline_model = None if baseline == "none" else load_baseline(model, address, baseline)
-        service.searcher = Searcher(model, load_index(model), candidate_count)
-        if baseline_model:
-            service.baseline = build_baseline_searcher(baseline_model, service.searcher.index, service.resolver)
-    if half_precision:
-        use_half_precision(model)
-    service.warm_up()
-    return service
+def render_jpeg(data: bytes, size: int) -> bytes:
+    """Encode the image file `data` again, so that a browser can show any format and never gets its metadata."""
+    image = decode_image(data, size * 2 // 3)
+    image.thumbnail((size, size))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return buffer.getvalue()

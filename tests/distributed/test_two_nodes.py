@@ -13,8 +13,8 @@ from pyarrow import fs
 
 import structclip
 from structclip.distributed.session import get_loopback_environment
-from structclip.search.indexing import open_index
 from structclip.search.rows import read_features
+from structclip.serving.service import Service
 from structclip.storage import StoragePath
 
 PROJECT = Path(structclip.__file__).parents[1]
@@ -57,6 +57,26 @@ def s3(module_processes, tmp_path_factory):
             "runs"
         )
         yield environment
+
+
+def test_an_index_on_s3_is_updated_searched_served_and_rebuilt(s3, scenes, tiny_clip):
+    photos, out = StoragePath.from_uri("s3://runs/photos"), StoragePath.from_uri("s3://runs/index")
+    (StoragePath.from_uri(scenes).parent / "images").copy_to(photos)
+    writer, reader = structclip.SearchIndex(tiny_clip, out), structclip.SearchIndex(tiny_clip, str(out))
+    assert writer.update(photos, write_parquet=True).embedded_count == len(reader) == 60
+    first, second, *_ = photos.list_files()
+    first.write_bytes(content := second.read_bytes())
+    second.delete()
+    summary = writer.update(photos)
+    assert (summary.embedded_count, summary.unchanged_count, summary.removed_count) == (1, 58, 1)
+    (best,) = reader.search(image=content, top=1)
+    assert (best.image, best.score) == (str(first), pytest.approx(1, abs=1e-5))
+    assert [result.id for result in reader.search("a red circle", filter={"id": first.name})] == [first.name]
+    assert Service(reader.model, reader).render_thumbnail(first.name, None, 64).startswith(b"\xff\xd8")
+    for file in (out / "_index/images.lance/data").list_files():
+        file.write_bytes(b"truncated")
+    assert "is corrupt" in writer.update(photos).warnings[0]
+    assert len(reader.search("a red circle", top=99)) == len(pq.read_table(out.path, filesystem=out.filesystem)) == 59
 
 
 # `ray start` refuses a second node that stays on 127.0.0.1, so this starts one as ray.cluster_utils does.
@@ -155,7 +175,7 @@ def test_a_job_on_s3_outlives_its_training_node(cluster, processes, scenes, trai
     ).wait_for_exit()
     model, rows = structclip.load("s3://runs/out"), pq.read_table(embeddings.path, filesystem=embeddings.filesystem)
     torch.testing.assert_close(read_features(rows).embeddings, model.encode_image(rows["path"].to_pylist()))
-    assert len(rows) == len(open_index(model, embeddings)) == 60
+    assert len(rows) == len(structclip.SearchIndex(model, embeddings)) == 60
 
 
 def test_too_many_workers_are_refused_and_results_stay_out_of_the_working_directory(cluster, processes):
