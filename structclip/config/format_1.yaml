@@ -2,7 +2,7 @@
 
 # Settings that the format lacks, with the values that reproduce its training.
 added:
-  prepare: {jpeg_quality: null}
+  prepare: {jpeg_quality: null, custom_negatives: []}
   batch: {spread_captions: false}
   grounding: {enabled: false}
   lora: {image_rank: 0, text_rank: 0}

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from structclip.config.settings import BatchSettings, Settings
 from structclip.credentials import redact_uri
 from structclip.errors import StructclipError
+from structclip.plugins import is_plugin_address
 
 _RECIPE_DIRECTORY = Path(__file__).with_name("recipes")
 DRAWABLE_KINDS = (*BatchSettings().kinds, "swap_random")
@@ -89,18 +90,25 @@ def build_settings(values: Mapping[str, Any]) -> Settings:
         if getattr(settings.lora, f"{tower}_rank") and getattr(settings.train, f"lock_{tower}"):
             raise StructclipError(f"lora.{tower}_rank trains the {tower} tower, so it needs train.lock_{tower}=false")
     for kind, weight in settings.batch.kinds.items():
-        if kind not in DRAWABLE_KINDS or weight < 0:
+        if not (kind in DRAWABLE_KINDS or is_plugin_address(kind)) or weight < 0:
             raise StructclipError(
-                f"batch.kinds.{kind}: give weights of 0 or more to any of {', '.join(DRAWABLE_KINDS)}"
+                f"batch.kinds.{kind}: give weights of 0 or more to any of {', '.join(DRAWABLE_KINDS)} or module:Class"
             )
     if not (settings.trains_encoders or (settings.grounding.enabled and settings.grounding.head)):
         raise StructclipError(
             "nothing is left to train: both towers are locked, KEE is off or locked, and grounding has no head"
         )
-    if settings.batch.kinds.get("swap_random"):
-        # Random swaps have to be parsed again, which is slow, so shards hold them only when a recipe draws them.
-        return dataclasses.replace(settings, prepare=dataclasses.replace(settings.prepare, random_swaps=True))
-    return settings
+    for kind in settings.prepare.custom_negatives:
+        if not is_plugin_address(kind):
+            raise StructclipError(f"prepare.custom_negatives takes a list of module:Class, not {kind!r}")
+    # Random swaps and custom negatives have to be parsed, which is slow, so shards store them only on request.
+    sampled_kinds = [kind for kind, weight in settings.batch.kinds.items() if weight]
+    prepare = dataclasses.replace(
+        settings.prepare,
+        random_swaps=settings.prepare.random_swaps or "swap_random" in sampled_kinds,
+        custom_negatives=sorted({*settings.prepare.custom_negatives, *filter(is_plugin_address, sampled_kinds)}),
+    )
+    return dataclasses.replace(settings, prepare=prepare)
 
 
 def flatten_settings(settings: Settings) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class _Section:
 class PrepareSettings(_Section):
     rewrites_per_kind: int = _bounded(2, ge=1, le=16)
     random_swaps: bool = False
+    custom_negatives: list[str] = field(default_factory=list, hash=False)
     jpeg_quality: int | None = _bounded(92, ge=1, le=100)
     images_per_shard: int = _bounded(256, ge=1)
     max_rejected: float = _bounded(0.05, ge=0, le=1)

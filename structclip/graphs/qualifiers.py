@@ -21,7 +21,8 @@ _REQUEST = re.compile(
     r"|i(?: would| ?'d)? (?:want|need|like) (?:to (?:see|find) )?|do you have )?(?:all (?:of )?(?:my )?)?"
     rf"(?:(?:(?:an?|the|some|any|my|this is an?) )?(?:(?!(?:{'|'.join(sorted(PREPOSITIONS - {'close', 'up'}))}"
     rf"|an?|the|and an?|\w+ing) )[\w-]+ ){{0,3}}?{_IMAGE}"
-    r"(?:s? (?:of|showing|containing|featuring|where|that (?:show|contain|have)s?) |s (?=with(?:out)? |excluding )))?"
+    r"(?:s? (?:of|showing|containing|featuring|where|that (?:show|contain|have)s?) |s (?=with(?:out)? |excluding ))"
+    rf"|(?:(?:an?|the) )?{_IMAGE}s? (?=$|without |with no |excluding ))?"
 )
 _SIDE = re.compile(
     r"(?P<preposition>on|at|in|to|towards?|near) the (?:far |very )?(?:(?:top|bottom|upper|lower)[ -](?=left|right))?"
@@ -63,7 +64,7 @@ def find_qualifiers(words: Sequence[str]) -> list[Qualifier]:
     """Return the qualifiers in the lowercase `words` of one sentence, in order."""
     request = _REQUEST.match(" ".join(words) + " ")
     request_length = request[0].count(" ") if request else 0
-    qualifiers = [Qualifier(0, request_length)] if 0 < request_length < len(words) else []
+    qualifiers = [Qualifier(0, request_length)] if request_length else []
     for index, word in enumerate(words):
         lower_bound = qualifiers[-1].stop if qualifiers else 0
         if index >= lower_bound and word in _NUMBERS:
@@ -109,6 +110,8 @@ def _match_count(words: Sequence[str], index: int, lower_bound: int) -> Qualifie
 
 def apply_qualifiers(graph: SceneGraph, qualifiers: Sequence[Qualifier]) -> None:
     """Set the sides, the counts and the alternatives of the one-sentence `graph`, in place."""
+    if qualifiers and qualifiers[0] == Qualifier(0, len(graph.words)):  # "a photo"
+        graph.entities, graph.attributes, graph.relations = [], [], []
     graph.entities = entities = list(graph.entities)
     for qualifier in qualifiers:
         following = sum(entity.start < qualifier.stop for entity in entities)

@@ -15,6 +15,7 @@ from structclip.config.settings import PrepareSettings
 from structclip.config.stored import StoredSettings
 from structclip.fingerprints import compute_fingerprint
 from structclip.graphs import Parser
+from structclip.negatives.custom import load_custom_negatives
 from structclip.pipeline.output_guard import OutputGuard, StageMetadata
 from structclip.shards.disk_space import check_free_space
 from structclip.shards.manifest import (
@@ -57,6 +58,7 @@ def prepare(
     `request` must come from the guard's `resolve_settings`.
     With `verify_shards`, existing shards are read in full, and the corrupt ones are rebuilt.
     """
+    load_custom_negatives(request.settings.prepare.custom_negatives)
     guard = get_prepare_guard(directory)
     settings, spec = request.settings.prepare, StartingModel(request, directory).build_portable_spec()
     spec_inputs = flatten_sections({f"clip.{key}": value or None for key, value in spec.input_spec.items()})

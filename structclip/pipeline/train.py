@@ -28,6 +28,7 @@ from structclip.inference.loading import build_model
 from structclip.pipeline.benchmark_suite import BenchmarkSuite
 from structclip.pipeline.output_guard import StageMetadata
 from structclip.pipeline.run_directory import RunDirectory
+from structclip.plugins import is_plugin_address
 from structclip.progress import log_progress
 from structclip.shards.manifest import MANIFEST_FILE, PreparedDataset
 from structclip.storage import StoragePath
@@ -160,6 +161,12 @@ def _check_dataset(dataset: PreparedDataset, settings: Settings, spec: BackboneS
         )
     if settings.batch.kinds.get("swap_random") and not dataset.manifest.random_swaps:
         raise StructclipError(f"{dataset.directory} has no random swaps: prepare with --set prepare.random_swaps=true")
+    for kind, weight in settings.batch.kinds.items():
+        if weight and is_plugin_address(kind) and kind not in (dataset.manifest.with_kind or ()):
+            raise StructclipError(
+                f"{dataset.directory} has no negative of the kind {kind}: "
+                f"prepare a new directory with --set prepare.custom_negatives=[{kind}]"
+            )
 
 
 def _check_negative_count(dataset: PreparedDataset, settings: Settings) -> None:

@@ -24,7 +24,7 @@ class CaptionPreprocessor:
         self._parser = Parser()
         self._rewriter = Rewriter(self._parser, settings.seed)
         self._per_kind = settings.rewrites_per_kind
-        self._kinds = NEGATIVE_KINDS if settings.random_swaps else SEMANTIC_KINDS
+        self._kinds = [*(NEGATIVE_KINDS if settings.random_swaps else SEMANTIC_KINDS), *settings.custom_negatives]
         self.fingerprint = self._rewriter.fingerprint
 
     def __call__(self, images: Sequence[Sequence[Caption]]) -> tuple[list[list[dict[str, Any]]], Counter[str]]:

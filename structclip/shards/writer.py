@@ -14,18 +14,18 @@ from structclip.duplicates import compute_perceptual_hash
 from structclip.errors import StructclipError
 from structclip.fingerprints import compute_content_id, compute_fingerprint
 from structclip.images import InvalidImageError
-from structclip.negatives import SEMANTIC_KINDS, SWAP_KINDS
+from structclip.negatives import SWAP_KINDS
 from structclip.progress import log_progress
 from structclip.shards.manifest import get_shard_path, get_shard_stats_path, read_shard_stats
 from structclip.shards.partitioning import ShardInput, partition_records
 from structclip.shards.pixels import encode_pixels
 from structclip.shards.resizing import ImageResizer
-from structclip.shards.schema import CAPTION, FORMAT_VERSION, OWN_NEGATIVE, POSITIVE, write_shard
+from structclip.shards.schema import CAPTION, FORMAT_VERSION, POSITIVE, write_shard
 from structclip.shards.texts import CaptionPreprocessor
 from structclip.sources import CaptionedImage, RejectedRecord, Source
 from structclip.storage import StoragePath, map_concurrently
 
-_SEMANTIC_NEGATIVE_KINDS = {*SEMANTIC_KINDS, OWN_NEGATIVE}
+_NON_SEMANTIC_KINDS = {CAPTION, POSITIVE, "swap_random"}
 # Threads hide an object store's latency, and each holds one decoded image. On local files they only cost CPU time.
 _REMOTE_IMAGE_THREAD_COUNT = 8
 
@@ -35,7 +35,13 @@ class ShardWriter:
         self._resize, self._jpeg_quality = ImageResizer(spec, settings), settings.jpeg_quality
         self._images_per_shard = settings.images_per_shard
         self._preprocess_captions = CaptionPreprocessor(spec, settings)
-        shaping = [settings.rewrites_per_kind, settings.random_swaps, settings.seed, settings.jpeg_quality]
+        shaping = [
+            settings.rewrites_per_kind,
+            settings.random_swaps,
+            settings.seed,
+            settings.jpeg_quality,
+            *settings.custom_negatives,
+        ]
         self._config = [FORMAT_VERSION, spec.input_spec, shaping, self._preprocess_captions.fingerprint]
 
     def write_all(self, sources: Sequence[Source], directory: StoragePath) -> list[str]:
@@ -121,7 +127,7 @@ class ShardWriter:
             counts["with_relation"] += sum(map(bool, relations))
             counts["with_swap"] += len({text["caption"] for text in texts if text["kind"] in SWAP_KINDS})
             counts["with_negative"] += len(
-                {text["caption"] for text in texts if text["kind"] in _SEMANTIC_NEGATIVE_KINDS}
+                {text["caption"] for text in texts if text["kind"] not in _NON_SEMANTIC_KINDS}
             )
             counts["cut"] += sum(self._preprocess_captions.tokenizer.is_truncated(text["text"]) for text in captions)
         return counts
@@ -134,5 +140,5 @@ def _describe_record(record: CaptionedImage | RejectedRecord) -> list[Any]:
 
 
 def _build_example(texts: list[dict[str, Any]]) -> dict[str, Any]:
-    negatives = (text["text"] for text in texts if text["caption"] == 0 and text["kind"] in _SEMANTIC_NEGATIVE_KINDS)
+    negatives = (text["text"] for text in texts if text["caption"] == 0 and text["kind"] not in _NON_SEMANTIC_KINDS)
     return {"caption": texts[0]["text"], "triples": texts[0]["triples"], "negative": next(negatives, None)}

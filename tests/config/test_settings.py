@@ -117,3 +117,10 @@ def test_a_short_run_keeps_more_of_the_starting_weights(recipe, step_count, expe
     from structclip.training.weight_averaging import compute_trained_fraction
 
     assert compute_trained_fraction(load_settings(recipe).train, step_count) == pytest.approx(expected)
+
+
+def test_a_sampled_custom_kind_of_negative_is_also_prepared():
+    settings = load_settings("default", ["batch.kinds.shop.negatives:ReplaceBrand=2"])
+    assert settings.prepare.custom_negatives == ["shop.negatives:ReplaceBrand"]
+    with pytest.raises(StructclipError, match="takes a list of module:Class"):
+        load_settings("default", ["prepare.custom_negatives=[ReplaceBrand]"])

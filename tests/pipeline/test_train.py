@@ -61,3 +61,28 @@ def test_metrics_have_identifier_keys_numbers_a_version_and_a_verdict(run_stages
     )
     assert metrics["verdict"]["outcome"] == result.verdict.outcome
     assert metrics["benchmarks"]["held_out_retrieval"]["images"] == metrics["data"]["test_images"]
+
+
+PLUGIN = """
+from structclip.negatives import CustomNegative
+
+class AppendSnow(CustomNegative):
+    def generate_negatives(self, graph, image_graphs, rng):
+        yield graph.caption + " in the snow"
+"""
+
+
+def test_a_custom_kind_of_negative_is_prepared_and_trained_on(
+    run_stages, prepare_in_process, prepared, scenes, tmp_path, monkeypatch
+):
+    (tmp_path / "snow_negatives.py").write_text(PLUGIN)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("structclip.plugins.imported_plugins", {})
+    setting = "batch.kinds={'snow_negatives:AppendSnow': 1}"
+    with pytest.raises(StructclipError, match=r"no negative of the kind .*prepare\.custom_negatives"):
+        run_stages(prepared, tmp_path / "refused", setting)
+    manifest = prepare_in_process(
+        scenes, tmp_path / "data", "prepare.custom_negatives=[snow_negatives:AppendSnow]"
+    ).manifest
+    assert manifest.with_kind["snow_negatives:AppendSnow"] == manifest.captions
+    assert run_stages(tmp_path / "data", tmp_path / "out", setting).state.step == 2
