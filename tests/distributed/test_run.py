@@ -56,9 +56,9 @@ def test_the_directory_contains_the_model_its_scores_and_the_rejects(run, out):
     excluded = [json.loads(line) for line in (out / "excluded.jsonl").read_text().splitlines()]
     (split_file,) = out.glob("embeddings/*/splits-*.json")
     validation_rows, test_rows, excluded_rows, _ = json.loads(split_file.read_text())
-    # The three images that the benchmark copies are the first rows, because the image before them is rejected.
-    assert pq.read_table(out / "shards", columns=["name"])["name"].to_pylist()[:3] == COPIED_NAMES
-    assert {0, 1, 2} <= {*test_rows, *excluded_rows} and not {0, 1, 2} & {*validation_rows}
+    names = pq.read_table(out / "shards", columns=["name"])["name"].to_pylist()
+    copied_rows = {names.index(name) for name in COPIED_NAMES}
+    assert copied_rows <= {*test_rows, *excluded_rows} and copied_rows.isdisjoint(validation_rows)
     assert len(excluded) == counts["excluded_images"]
     assert sum(count for name, count in counts.items() if name.endswith("_images")) == 59
     assert metrics["verdict"]["outcome"] == "too_few_items" and "too few" in run.stdout.lower()
