@@ -61,7 +61,7 @@ def prepare(
     images: Addresses | None = None,
     exclude: Sequence[str] = (),
     encoding: str | None = None,
-    **columns: str | Sequence[str] | None,
+    **columns: Any,
 ) -> PreparedDataset:
     """Do what `structclip prepare` does. The result's `manifest` has the counts `images`, `captions` and `rejected`.
 
@@ -97,7 +97,7 @@ def train(
     benchmarks: Mapping[str, Address] | Sequence[str] = (),
     workers: int | None = None,
     tracking_uri: str | None = None,
-    **columns: str | Sequence[str] | None,
+    **columns: Any,
 ) -> RunResult:
     """Prepare, train and evaluate, as `structclip run` does.
 
@@ -169,7 +169,6 @@ def evaluate(
     from structclip.distributed.paths import resolve_persistent_path
     from structclip.distributed.session import ray_session
     from structclip.reports import render_report
-    from structclip.sources import Columns
 
     addresses = {redact_uri(address): address for address in arguments.list_addresses(model)}
     if len(addresses) < len(arguments.list_addresses(model)):
@@ -178,7 +177,7 @@ def evaluate(
     if report_file and report_file.is_dir():
         example = report_file / "report.html"
         raise StructclipError(f"--report {report_file} is a directory: give a file, such as {example}")
-    columns = Columns(image_column, caption_column or None)
+    columns = arguments.parse_columns(image_column, caption_column)
     image_directory = os.fspath(images) if images else None
     opened = evaluation.open_benchmark(
         benchmark, os.fspath(data), image_directory, allow_missing, split=split, columns=columns, templates=templates

@@ -6,11 +6,9 @@ import importlib
 import os
 import re
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 from structclip.errors import StructclipError
-
-Base = TypeVar("Base")
 
 _ADDRESS_PATTERN = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
 
@@ -23,7 +21,7 @@ def is_plugin_address(text: str) -> bool:
     return _ADDRESS_PATTERN.fullmatch(text) is not None
 
 
-def load_plugin(address: str, base_class: type[Base], setting_name: str) -> type[Base]:
+def load_plugin(address: str, base_class: Any, setting_name: str) -> Any:
     """Return the subclass of `base_class` at `address`, or raise a StructclipError that names `setting_name`.
 
     The module is on `sys.path` or in the working directory. Ray workers receive every class that the driver has loaded.

@@ -45,7 +45,8 @@ def write_shards(
     readers = [reader for source in sources for reader in source.readers]
     counts = [reader.count_images_by_split() for reader in readers]
     total = math.inf if None in counts else sum(count.total() for count in counts if count)
-    if total <= _MAX_DRIVER_SHARDS * settings.images_per_shard and not has_cluster():
+    needs_one_writer = total < 2 * _MIN_IMAGES_PER_WRITER or total <= _MAX_DRIVER_SHARDS * settings.images_per_shard
+    if needs_one_writer and not has_cluster():
         return ShardWriter(spec, settings).write_all(sources, directory)
 
     paths = {directory / "prepare.json": "--out"}

@@ -42,7 +42,7 @@ def locate_model(address: str | StoragePath) -> ModelSource:
     text = str(address)
     name = redact_uri(text)
     if text.startswith(_MLFLOW_SCHEMES):
-        from structclip.tracking.registry import fetch_model
+        from structclip.tracking.fetching import fetch_model
 
         return _open_directory(StoragePath.from_uri(fetch_model(text)), name)
     directory = StoragePath.from_uri(address)

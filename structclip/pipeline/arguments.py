@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from structclip.config.loading import SettingsRequest
     from structclip.evaluation import Benchmark
     from structclip.shards.manifest import PreparedDataset
-    from structclip.sources import Source
+    from structclip.sources import Columns, Source
     from structclip.storage import StoragePath
 
 Address: TypeAlias = str | os.PathLike[str]
@@ -54,7 +54,7 @@ def open_sources(
     **columns: Any,
 ) -> list[Source]:
     """Open each of `data`. `columns` are the values of the column options, such as `image_column`."""
-    from structclip.sources import Columns, open_source
+    from structclip.sources import open_source
 
     paths, directories = list_addresses(data), list_addresses(images)
     if not paths:
@@ -63,12 +63,24 @@ def open_sources(
         raise StructclipError(
             f"--images is given {len(directories)} times for {len(paths)} --data: give one, or one for each"
         )
-    requested = Columns(**{option.removesuffix("_column"): name or None for option, name in columns.items()})
+    requested = parse_columns(**columns)
     options: dict[str, Any] = {"exclude": exclude, "encoding": encoding, "is_preview": is_preview}
     return [
         open_source(path, directories[index % len(directories)] if directories else None, requested, **options)
         for index, path in enumerate(paths)
     ]
+
+
+def parse_columns(
+    image_column: str | None = None,
+    caption_column: str | Sequence[str] | None = None,
+    negatives_column: str | None = None,
+    split_column: str | None = None,
+) -> Columns:
+    from structclip.sources import Columns
+
+    captions = caption_column if isinstance(caption_column, str) else tuple(caption_column or ())
+    return Columns(image_column or None, captions or None, negatives_column or None, split_column or None)
 
 
 def open_training_data(

@@ -138,7 +138,7 @@ def _log_training_progress(state: TrainState, step_count: int) -> None:
 def _embed_shards(job: TrainingJob, paths: dict[StoragePath, str]) -> FeatureCache:
     """A locked image tower embeds each image once. On a cluster, each actor resolves a precision of `auto` itself."""
     runtime, model = job.settings.runtime, build_model(job.settings, address=job.starting_model)
-    precision = runtime.precision
+    precision: str = runtime.precision
     if not has_cluster():
         precision = resolve_precision(precision, model.network.to(get_default_device()).device)
     shards, runner = job.dataset.shards, ClusterRunner(paths=paths)

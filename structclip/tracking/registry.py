@@ -1,4 +1,4 @@
-"""Models in MLflow: log one so that it can be registered and served, and fetch one back."""
+"""Log a model to MLflow, so that it can be registered and served."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import Array, DataType
 
 import structclip
-from structclip.credentials import redact_uri
-from structclip.errors import StructclipError
-from structclip.storage import StoragePath, create_temp_directory
+from structclip.storage import StoragePath
 
 # The requirements that loading and scoring import.
 _SERVING_DISTRIBUTIONS = {
@@ -82,14 +80,3 @@ def log_model(run_id: str, directory: StoragePath) -> None:
             signature=_SIGNATURE,
             pip_requirements=list_serving_requirements(),
         )
-
-
-def fetch_model(uri: str) -> str:
-    """Download the model at an MLflow `uri`, and return its local directory."""
-    try:
-        return mlflow.artifacts.download_artifacts(uri, dst_path=str(create_temp_directory()))
-    except (mlflow.MlflowException, OSError) as error:
-        cause = getattr(error, "error_code", type(error).__name__)
-        raise StructclipError(
-            f"cannot fetch {redact_uri(uri)} ({cause}): set MLFLOW_TRACKING_URI to the store that has it"
-        ) from None
