@@ -59,10 +59,3 @@ def parse_data_file(file: StoragePath, options: ReaderOptions) -> Table | Reader
         if file.name.lower().endswith(suffixes):
             return parse(file, options)
     raise StructclipError(f"cannot read {file}: give {FORMAT_NAMES}")
-
-
-# Used only by search/catalog.py.
-TABLE_PARSERS = {
-    suffixes: lambda file, columns: parse_data_file(file, ReaderOptions(columns=columns))
-    for suffixes in list(_PARSERS)[:3]
-}
