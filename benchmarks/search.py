@@ -20,6 +20,7 @@ from typing import Any
 import click
 import numpy as np
 import open_clip
+import psutil
 import pyarrow.parquet as pq
 import requests
 import torch
@@ -49,16 +50,18 @@ def measure_query(address: str, index: str, query_file: Path) -> None:
     """The latency of one request at a time over loopback HTTP."""
     lines = sorted(set(filter(None, map(str.strip, query_file.read_text().splitlines()))))
     queries = np.random.default_rng(0).choice(lines, QUERY_COUNT, replace=False).tolist()
-    with start_server("--model", address, "--index", index, "--baseline", "none") as (url, _):
+    with start_server("--model", address, "--index", index, "--baseline", "none") as (url, server):
+        process = psutil.Process(server.pid)
         for name, route, build_body in [
             ("/search", "search", lambda text: {"query": text}),
             ("/search, global", "search", lambda text: {"query": text, "scoring": "global"}),
             ("/embed", "embed", lambda text: {"texts": [text]}),
         ]:
+            start_seconds = sum(process.cpu_times()[:2])
             times = [time_request(f"{url}/{route}", build_body(text))[0] for text in queries]
-            click.echo(
-                f"{name:18}median {np.median(times):5.0f} ms, 95th percentile {np.percentile(times, 95):5.0f} ms"
-            )
+            cpu_time = 1000 * (sum(process.cpu_times()[:2]) - start_seconds) / len(queries)
+            median, slow = np.percentile(times, [50, 95])
+            click.echo(f"{name:16}{cpu_time:5.0f} CPU-ms; median {median:.0f} ms, 95th percentile {slow:.0f} ms")
 
 
 @main.command("no-match")
@@ -93,9 +96,10 @@ def measure_no_match(address: str, images: str, instances: Path, index: str | No
 
 @main.command("load")
 @model_option
+@click.option("--baseline", help="A second model to load.  [default: the starting weights]")
 @click.option("--clients", "client_count", default=30, show_default=True)
 @click.option("--seconds", default=60, show_default=True)
-def measure_load(address: str, client_count: int, seconds: int) -> None:
+def measure_load(address: str, baseline: str | None, client_count: int, seconds: int) -> None:
     """Clients search drawn scenes, and fetch thumbnails of any size, also of the largest allowed images."""
     directory = create_temp_directory()
     generate_scenes(StoragePath.from_uri(directory), 24, seed=0)
@@ -114,14 +118,16 @@ def measure_load(address: str, client_count: int, seconds: int) -> None:
                 outcomes.append(time_request(f"{url}/thumbnail?id={name}&size={generator.randint(16, 1600)}"))
         return outcomes
 
-    with start_server("--model", address, "--images", directory, "--index", directory / ".index") as (url, server):
+    options = ["--model", address, "--images", directory, "--index", directory / ".index"]
+    with start_server(*options, *(["--baseline", baseline] if baseline else [])) as (url, server):
+        start_peak = pop_peak_gigabytes(server.pid)
         deadline = time.monotonic() + seconds
         with ThreadPoolExecutor(client_count) as clients:
             times, successes = zip(*itertools.chain(*clients.map(run_client, range(client_count))), strict=True)
-        peak_kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1])
+        load_peak = pop_peak_gigabytes(server.pid)
     click.echo(
         f"{successes.count(False)} of {len(times)} requests failed; median {np.median(times) / 1000:.1f} s, longest "
-        f"{max(times) / 1000:.1f} s; the server's peak memory was {peak_kilobytes * 1024 / 1e9:.2f} GB"
+        f"{max(times) / 1000:.1f} s; peak memory {load_peak:.2f} GB, and {start_peak:.2f} GB at the start"
     )
 
 
@@ -186,6 +192,13 @@ def start_server(*options: object) -> Iterator[tuple[str, subprocess.Popen[str]]
             yield server.stdout.readline().split()[-1], server
         finally:
             server.terminate()
+
+
+def pop_peak_gigabytes(pid: int) -> float:
+    """Return the peak resident memory of a Linux process, and reset it."""
+    kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return kilobytes * 1024 / 1e9
 
 
 def time_request(url: str, body: Any = None) -> tuple[float, bool]:

@@ -31,9 +31,7 @@ logger = logging.getLogger(__name__)
 @build_scoring_option("grounded", "grounded, which also keeps patch features in the index")
 @click.option("--batch-size", type=click.IntRange(1), default=32, show_default=True, help="Images a forward pass.")
 @click.option("--workers", type=click.IntRange(1), help="Ray Data actors.  [default: as many as fit]")
-@click.option(
-    "--json", "as_json", is_flag=True, help='Print {"embedded", "unchanged", "removed", "rejected"[, "kept"]}.'
-)
+@click.option("--json", "as_json", is_flag=True, help='Print {"embedded", "unchanged", "removed", "rejected", ..}.')
 def embed(
     model: str,
     data: str,
@@ -69,13 +67,13 @@ def embed(
         catalog, prune=prune, replace_catalog=replace_catalog, write_parquet=True, batch_size=batch_size, run=run
     )
     summary.log_warnings()
-    if summary.rejects:
+    if summary.rejects or summary.skipped:
         logger.warning("%s lists all that was skipped.", directory / REJECTS_FILE)
     counts = {
         "embedded": summary.embedded_count,
         "unchanged": summary.unchanged_count,
         "removed": summary.removed_count,
         "rejected": len(summary.rejects),
-    } | ({"kept": summary.kept_count} if summary.kept_count else {})
+    } | {name: count for name, count in [("kept", summary.kept_count), ("skipped", len(summary.skipped))] if count}
     description = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     click.echo(json.dumps(counts) if as_json else f"{directory}: {description}")

@@ -91,7 +91,7 @@ def search(
         and output
         and (is_embed_output(output) or (output.name == "_index" and is_embed_output(output.parent)))
     ):
-        opened.store.metadata.check_catalog(location, output)
+        opened.store.metadata.check_catalog(str(location), output)
         logger.info("%s is searched as it is: only embed updates its output.", output)
     elif read_catalog:
         opened.update(read_catalog(), **update_arguments).log_warnings()

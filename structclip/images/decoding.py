@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import math
 import struct
 import threading
-from contextlib import nullcontext
+from contextlib import closing
 from functools import lru_cache
 
 import numpy as np
@@ -37,12 +38,13 @@ _EXIF_TRANSPOSE = {
 }
 
 
-def decode_image(data: bytes, min_size: int | None = None) -> Image.Image:
+def decode_image(data: bytes, min_size: int | None = None, reduce: bool = False) -> Image.Image:
     """Return the upright sRGB pixels of the image file `data`, or raise InvalidImageError with the reason.
 
     With `min_size`, a large JPEG is decoded at 1/2, 1/4 or 1/8 scale, which is faster. Both sides stay at least 1.5
     times `min_size`, so that resizing to `min_size` gives nearly the same pixels as it does from the full size.
-    Without it, a JPEG of more than MAX_PIXELS is decoded at 1/2 scale.
+    Without it, a JPEG of more than MAX_PIXELS is decoded at 1/2 scale. `reduce` also scales a very large image of
+    another format towards `min_size`, which halves the memory.
     """
     if not data:
         raise InvalidImageError("the image file is empty")
@@ -55,8 +57,11 @@ def decode_image(data: bytes, min_size: int | None = None) -> Image.Image:
             image.draft(None, (3 * min_size // 2, 3 * min_size // 2))
         if image.width * image.height > MAX_PIXELS:
             image.draft(None, (width // 2, height // 2))
-        with _large_image_lock if image.width * image.height > _LARGE_PIXEL_COUNT else nullcontext():
+        if image.width * image.height <= _LARGE_PIXEL_COUNT:
             return normalize_to_srgb(image)
+        factor = max(1, 2 * min(image.size) // (3 * min_size)) if reduce and min_size else 1
+        with _large_image_lock, closing(image):
+            return normalize_to_srgb(image, factor)
     except (InvalidImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -89,8 +94,8 @@ def _open_image(data: bytes) -> Image.Image:
     return pillow_heif.HeifImageFile(io.BytesIO(data))
 
 
-def normalize_to_srgb(image: Image.Image) -> Image.Image:
-    """Return a new upright RGB image in the sRGB color space, composited on white.
+def normalize_to_srgb(image: Image.Image, factor: int = 1) -> Image.Image:
+    """Return a new upright RGB image in the sRGB color space, composited on white and `factor` times smaller.
 
     The result has no metadata, so the function is idempotent.
     """
@@ -99,13 +104,14 @@ def normalize_to_srgb(image: Image.Image) -> Image.Image:
     transpose = _EXIF_TRANSPOSE.get(_get_orientation(image))
     profile = image.info.get("icc_profile")
     image = _convert_to_uint8(image)
-    normalized, row_count = Image.new("RGB", image.size, None), _STRIP_PIXEL_COUNT // image.width
+    normalized = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)), None)
+    row_count = factor * math.ceil(_STRIP_PIXEL_COUNT / image.width / factor)
     for top in range(0, image.height, row_count):  # each step makes a copy, which of a whole image can be 320 MB
         strip = image.crop((0, top, image.width, min(image.height, top + row_count)))
         pixels = _convert_to_srgb(strip, profile)
         if strip.has_transparency_data:
             pixels = Image.composite(pixels, Image.new("RGB", strip.size, "white"), strip.convert("RGBA"))
-        normalized.paste(pixels, (0, top))
+        normalized.paste(pixels.reduce(factor) if factor > 1 else pixels, (0, top // factor))
     return normalized if transpose is None else normalized.transpose(transpose)
 
 

@@ -31,6 +31,6 @@ def load_image(source: ImageSource, min_size: int | None = None) -> Image.Image:
     if not isinstance(source, ImageFile):
         return source.load()
     try:
-        return decode_image(source.read(), min_size)
+        return decode_image(source.read(), min_size, reduce=True)
     except InvalidImageError as error:
         raise InvalidImageError(f"{source.name}: {error}") from error

@@ -117,7 +117,7 @@ class SearchIndex:
             self._store.metadata, self._store.stale_keys = store.metadata, store.stale_keys  # views share the store
             if write_parquet:
                 export_parquet(store)
-                rejects = ({"name": reject.name, "reason": reject.reason} for reject in summary.rejects)
+                rejects = ({"name": r.name, "reason": r.reason} for r in [*summary.rejects, *summary.skipped])
                 (directory / REJECTS_FILE).write_json_lines(rejects)
         summary.check_has_images(catalog.location)
         return summary

@@ -67,8 +67,8 @@ class IndexMetadata:
                 f"not {fingerprint} of {model_name}): use that model, or another directory"
             )
 
-    def check_catalog(self, source: StoragePath, directory: StoragePath) -> None:
-        if os.path.realpath(self.source) != os.path.realpath(str(source)):
+    def check_catalog(self, source: str, directory: StoragePath) -> None:
+        if os.path.realpath(self.source) != os.path.realpath(source):
             raise StructclipError(
                 f"{directory} belongs to another catalog ({self.source}, not {source}): choose another directory, "
                 "or give --replace-catalog if the catalog has moved"

@@ -99,6 +99,7 @@ class RowStore:
         self.stale_keys: set[tuple[str, str]] = set()
         """The (id, path) of the rows that this process's last update kept without a readable file."""
         self._location = resolve_index_directory(directory) / TABLE_DIRECTORY
+        self._snapshot: Snapshot | None = None
         self._buckets: dict[str, StoragePath] = {}
         self.add_bucket(directory)
         self._connect()
@@ -171,7 +172,7 @@ class RowStore:
         if not parent.exists():  # connecting would create it
             raise CorruptIndexError(self.directory, f"{parent.name} is missing")
         self._database = lancedb.connect(str(parent), storage_options=_get_storage_options(parent))
-        self._snapshot: Snapshot | None = None
+        self._snapshot = None
 
     def _open_table(self) -> Any:
         """The result stays at the version that is the latest now. LanceDB's annotations lack most of its methods."""

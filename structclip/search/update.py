@@ -46,6 +46,8 @@ class UpdateSummary:
     removed_count: int = 0
     kept_count: int = 0
     rejects: list[RejectedRecord] = field(default_factory=list)
+    skipped: list[RejectedRecord] = field(default_factory=list)
+    """The files and directories that are hidden, excluded, or of a type that can't be read."""
     warnings: list[str] = field(default_factory=list)
 
     def log_warnings(self) -> None:
@@ -113,7 +115,8 @@ def update_rows(
     unresolved = (row.image for row in catalog.rows if not isinstance(row.image, ImageFile))
     summary.rejects += dict.fromkeys(RejectedRecord(image.name, image.reason) for image in unresolved)
     _add_rows(store, _iter_new_rows(store, plan, model, summary, batch_size, run))
-    summary.rejects += sorted(catalog.rejects, key=lambda reject: reject.kind == "skipped")
+    for reject in catalog.rejects:
+        (summary.skipped if reject.kind == "skipped" else summary.rejects).append(reject)
     if types := ", ".join(f"{count:,} {suffix}" for suffix, count in catalog.unreadable_types.items()):
         summary.warnings.append(f"Skipped the files of types that can't be read: {types}")
 

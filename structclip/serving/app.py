@@ -25,7 +25,6 @@ from structclip.serving.service import Service, render_jpeg
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
-_THUMBNAIL_THREADS = 4
 _QUERY_IMAGE_SIZE = 336
 _JPEG_ROUTE: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"image/jpeg": {}}}}}
 _Result = TypeVar("_Result")
@@ -57,7 +56,8 @@ def build_app(service: Service, allowed_hosts: Sequence[str] = LOOPBACK_HOSTS) -
     )
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=allowed_hosts, www_redirect=False)
     model, global_model = service.model, service.model.with_scoring("global")
-    inference_pool, thumbnail_pool = ThreadPoolExecutor(1), ThreadPoolExecutor(_THUMBNAIL_THREADS)
+    # The allocator keeps each thread's peak, which for a thumbnail can be 400 MB.
+    inference_pool, thumbnail_pool = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
     async def run_inference(function: Callable[[], _Result]) -> _Result:
         return await asyncio.wrap_future(inference_pool.submit(function))

@@ -44,13 +44,15 @@ class Service:
         self._listed_rows: list[RowFields] | None = None
         self._baseline_rows: list[RowFields] | None = None
         self._render_row = functools.lru_cache(_CACHED_THUMBNAILS)(self._render_uncached_row)
+        is_shared = index is not None and baseline_model and baseline_model.image_fingerprint == index.image_fingerprint
+        if baseline_model and is_shared:  # frees the baseline's copy
+            baseline_model.backbone.module.visual = model.backbone.module.visual
         self._update_index()
         self.baseline = None
-        if index is not None and baseline_model and baseline_model.image_fingerprint == index.image_fingerprint:
-            self.baseline = index.with_model(baseline_model)
-        elif index is not None and baseline_model:
-            logger.info("%s has another image tower and its own index; --baseline none skips it.", baseline_model.name)
-            self.baseline = SearchIndex(baseline_model, scoring="global")
+        if index is not None and baseline_model:
+            self.baseline = (
+                index.with_model(baseline_model) if is_shared else SearchIndex(baseline_model, scoring="global")
+            )
             self._update_baseline()
         # Loads the tokenizers, the parser and the vector index, which the first request would wait for.
         model.score(Image.new("RGB", (8, 8)), _WARM_UP_QUERY)
@@ -105,14 +107,12 @@ class Service:
 
     def _update_baseline(self) -> None:
         """A baseline with another image tower has an index of its own, whose catalog is the rows of `index`."""
-        if (
-            self.index is None
-            or self.baseline is None
-            or self.baseline.image_fingerprint == self.index.image_fingerprint
-        ):
+        if self.index is None or self.baseline is None:
             return
         store = self.index.store
-        if (rows := self.index.get_rows()) != self._baseline_rows:
+        is_shared = self.baseline.image_fingerprint == self.index.image_fingerprint
+        if not is_shared and (rows := self.index.get_rows()) != self._baseline_rows:
+            logger.info("Updating the index of %s; --baseline none avoids it.", self.baseline.model.name)
             files = (ImageFile(row.id, store.resolve_path(row.path), None, row.size_and_mtime) for row in rows)
             listed = [CatalogRow(r.id, f, (), json.loads(r.columns or "{}")) for r, f in zip(rows, files, strict=True)]
             self._baseline_rows = None
@@ -122,7 +122,7 @@ class Service:
 
 def render_jpeg(data: bytes, size: int) -> bytes:
     """Encode the image file `data` again, so that a browser can show any format and never gets its metadata."""
-    image = decode_image(data, size * 2 // 3)
+    image = decode_image(data, size * 2 // 3, reduce=True)
     image.thumbnail((size, size))
     image.save(buffer := io.BytesIO(), "JPEG", quality=85)
     return buffer.getvalue()

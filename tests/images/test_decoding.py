@@ -228,4 +228,10 @@ def test_converting_in_strips_changes_no_pixel(mode, monkeypatch):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 255, (23, 10, 4), np.uint8)).convert(mode)
     expected = normalize_to_srgb(image)
     monkeypatch.setattr("structclip.images.decoding._STRIP_PIXEL_COUNT", 50)
-    assert normalize_to_srgb(image) == expected
+    assert normalize_to_srgb(image) == expected and normalize_to_srgb(image, 3) == expected.reduce(3)
+
+
+def test_a_very_large_image_is_reduced_only_on_request(monkeypatch):
+    monkeypatch.setattr("structclip.images.decoding._LARGE_PIXEL_COUNT", 100)
+    Image.new("RGBA", (90, 60)).save(file := io.BytesIO(), "PNG")
+    assert [decode_image(file.getvalue(), 10, reduce).size for reduce in (False, True)] == [(90, 60), (23, 15)]

@@ -44,11 +44,11 @@ def test_each_image_gets_a_row_and_each_other_file_a_reason(model, run_embed, im
         write_image(image_directory / name, 9)
     for embedded_count in (5, 0):
         counts, errors = run_embed(image_directory, "--exclude", "drafts")
-        assert counts == build_counts(embedded_count, 5 - embedded_count, rejected=counts["rejected"])
+        assert counts == build_counts(embedded_count, 5 - embedded_count, rejected=1, skipped=4)
         assert "Skipped broken.jpg: not an image" in errors and "1 .cr2" in errors
         assert_rows_are_current(model, out, 5)
         names = [json.loads(line)["name"] for line in (out / "_rejects.jsonl").read_text().splitlines()]
-        assert {"broken.jpg", "heron.CR2"} <= set(names) and len(names) == counts["rejected"]
+        assert {"broken.jpg", "heron.CR2"} <= set(names) and len(names) == 5
 
 
 def test_a_product_has_several_photographs_and_its_columns(model, run_embed, image_directory, out):
