@@ -12,7 +12,7 @@ _SECRET_PARAMETER = re.compile(r"pass|pwd|secret|token|key|sig|auth|credential",
 def encode_credentials(uri: str) -> str:
     """Return `uri` with its user and password percent-encoded, so that every URI parser finds the same host.
 
-    A password as users type it can hold `/`, `?`, `#` or `@`, each of which would end the authority early.
+    A password as users type it can contain `/`, `?`, `#` or `@`, each of which would end the authority early.
     """
     scheme, separator, remainder = uri.partition("://")
     user_info, _, address = remainder.rpartition("@")
@@ -37,7 +37,7 @@ def redact_uri(uri: str) -> str:
     if "@" in parts.query or "@" in parts.fragment:  # the last `@` may end a password or belong to a token
         return f"{scheme}://"
     if "@" in parts.path and not re.search("[.:]", parts.netloc.rpartition("@")[2]) and parts.scheme.startswith("http"):
-        return f"{scheme}://{parts.path.rpartition('@')[2]}"  # a token that holds `/`, instead of a user
+        return f"{scheme}://{parts.path.rpartition('@')[2]}"  # a token that contains `/`, instead of a user
     return urlunsplit((parts.scheme or scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 

@@ -25,13 +25,13 @@ _MISSED_HEARTBEAT_LIMIT = 5
 
 @contextmanager
 def lock_output_directory(directory: StoragePath) -> Iterator[None]:
-    """Hold `directory` for this process, or raise a StructclipError if a live process holds it."""
-    with _hold_file_lock(directory) if directory.is_local else hold_lease(directory):
+    """Lock `directory` for this process, or raise a StructclipError if a live process has locked it."""
+    with _acquire_file_lock(directory) if directory.is_local else acquire_lease(directory):
         yield
 
 
 @contextmanager
-def _hold_file_lock(directory: StoragePath) -> Iterator[None]:
+def _acquire_file_lock(directory: StoragePath) -> Iterator[None]:
     """The kernel releases the lock when its process ends."""
     lock = FileLock(Path(directory.path, ".lock"), blocking=False)
     try:
@@ -45,7 +45,7 @@ def _hold_file_lock(directory: StoragePath) -> Iterator[None]:
 
 
 @contextmanager
-def hold_lease(directory: StoragePath) -> Iterator[None]:
+def acquire_lease(directory: StoragePath) -> Iterator[None]:
     """For object stores, which have no locks: each process keeps rewriting a lease file of its own.
 
     A process writes its lease before it looks for others, so of two that start together at least one sees the other.

@@ -18,7 +18,7 @@ with getattr(output_lock, sys.argv[1])(StoragePath.from_uri(sys.argv[2])):
 """
 
 
-@pytest.mark.parametrize("lock", ["lock_output_directory", "hold_lease"])
+@pytest.mark.parametrize("lock", ["lock_output_directory", "acquire_lease"])
 def test_a_live_process_blocks_the_directory_and_a_killed_one_does_not(lock, tmp_path, monkeypatch):
     monkeypatch.setattr(output_lock, "HEARTBEAT_SECONDS", 0.4)
     acquire, directory = getattr(output_lock, lock), StoragePath.from_uri(tmp_path / "out")

@@ -31,7 +31,7 @@ class StageMetadata:
 class OutputGuard:
     """One stage's files in an output directory.
 
-    `reusable_paths` hold the work that a rerun continues, and `overwritable_paths` what it writes again. A directory
+    `reusable_paths` contain the work that a rerun continues, and `overwritable_paths` what it writes again. A directory
     without such work accepts any settings. Files that no `metadata_file` accounts for are the user's, and are refused.
     """
 
@@ -74,12 +74,12 @@ class OutputGuard:
         """Raise a StructclipError that names `conflicts`, unless there are none."""
         if conflicts:
             raise StructclipError(
-                f"{self.metadata_file.parent} holds work from other data or settings ({', '.join(conflicts[:3])}): "
+                f"{self.metadata_file.parent} contains work from other data or settings ({', '.join(conflicts[:3])}): "
                 "choose another --out"
             )
 
     def start(self, metadata: StageMetadata) -> None:
-        """Take over a directory that holds no reusable work."""
+        """Take over a directory that contains no reusable work."""
         for path in self.overwritable_paths:
             path.delete()
         self.write_metadata(metadata)

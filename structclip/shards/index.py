@@ -45,7 +45,7 @@ def write_index(directory: StoragePath, shards: Sequence[StoragePath]) -> None:
 def iter_index(directory: StoragePath, shards: Sequence[StoragePath], columns: Sequence[str]) -> Iterator[pa.Table]:
     """Yield `shard` (an index into `shards`) and `columns` of every image, in order, as tables of bounded size.
 
-    What the index file lacks, because it is damaged or the shards are of format 1, is read from the shards.
+    What the index file lacks, because it is corrupt or the shards are of format 1, is read from the shards.
     """
     group_count = 0
     try:

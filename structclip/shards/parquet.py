@@ -15,7 +15,7 @@ from structclip.storage import StoragePath
 
 # Small row groups let a worker read only the images of its own batches.
 ROWS_PER_GROUP = 16
-# pyarrow raises a plain OSError both for damaged content and for a storage outage.
+# pyarrow raises a plain OSError both for corrupt content and for a storage outage.
 _STORAGE_ERROR = re.compile(r"AWS Error|\[errno|Errno|google::cloud")
 
 

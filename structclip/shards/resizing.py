@@ -12,7 +12,7 @@ from structclip.images import ImageFile, decode_image
 
 
 class ImageResizer:
-    """Lossless shards hold exactly the pixels that inference sees. For others, a large JPEG is decoded reduced."""
+    """Lossless shards contain exactly the pixels that inference sees. For others, a large JPEG is decoded reduced."""
 
     def __init__(self, spec: BackboneSpec, settings: PrepareSettings) -> None:
         self._resize = build_resize_transform(spec)

@@ -1,4 +1,4 @@
-"""Check stored shards: that they are intact, and that they hold the content of the source data."""
+"""Check stored shards: that they are intact, and that they contain the content of the source data."""
 
 from __future__ import annotations
 

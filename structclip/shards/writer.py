@@ -26,7 +26,7 @@ from structclip.sources import CaptionedImage, RejectedRecord, Source
 from structclip.storage import StoragePath, map_concurrently
 
 _NON_SEMANTIC_KINDS = {CAPTION, POSITIVE, "swap_random"}
-# Threads hide an object store's latency, and each holds one decoded image. On local files they only cost CPU time.
+# Threads hide an object store's latency, and each keeps one decoded image. On local files they only cost CPU time.
 _REMOTE_IMAGE_THREAD_COUNT = 8
 
 

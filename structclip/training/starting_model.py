@@ -83,7 +83,7 @@ class StartingModel:
     def _check_fingerprint(self, fingerprint: str, expected_fingerprint: str | None) -> str:
         if expected_fingerprint not in (None, fingerprint):
             raise StructclipError(
-                f"clip: {self._name} has other weights than when this run began, and {self._directory} no longer holds "
+                f"clip: {self._name} has other weights than when this run began, and {self._directory} no longer has "
                 "the original: restore either one, or choose another --out"
             )
         return fingerprint

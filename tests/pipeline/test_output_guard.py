@@ -43,7 +43,7 @@ def test_a_directory_takes_other_settings_only_until_it_holds_work(tmp_path):
     for overrides, message in [(["train.seed=3"], "train.seed was 2, is 3"), ([], "train.seed was 2, is 0")]:
         with pytest.raises(StructclipError, match=message):
             validate_output(tmp_path, *overrides)
-    with pytest.raises(StructclipError, match="holds work from other data or settings"):
+    with pytest.raises(StructclipError, match="contains work from other data or settings"):
         validate_output(tmp_path, "train.seed=2", recipe="finetune")
 
 
