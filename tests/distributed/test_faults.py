@@ -103,8 +103,7 @@ def test_ctrl_c_leaves_nothing_running_and_resumes_on_two_workers(processes, pre
     assert {address.removeprefix("::ffff:") for address in second.listening_addresses} <= {"127.0.0.1", "::1"}
     assert len(list(out.glob("checkpoints/step-*"))) == 2
     assert_one_run_with_every_step_once(processes, f"sqlite:///{out}/mlflow.db", out)
-    # Two workers add the same gradients in another order.
-    processes.assert_same_model(out, train_reference_model(prepared, 1, *LONG_RUN), tolerance=2e-3)
+    processes.assert_same_model(out, train_reference_model(prepared, 1, *LONG_RUN), same_worker_count=False)
 
 
 def test_a_diverging_run_stops_with_one_line(run_without_ray, prepared, tmp_path, capsys):

@@ -66,5 +66,4 @@ def test_workers_on_two_machines_train_the_model_of_one(
     workers = {file.name: file.read_text() for file in tmp_path.glob("worker-*")}
     assert workers == {"worker-10.0.0.1": "127.0.1.1", "worker-10.0.0.2": "127.0.1.1"}
     assert len(list(data.glob("embeddings/*/*/0*.parquet"))) == len(list(data.glob("shards/0*.parquet")))
-    # Two workers add the same gradients in another order.
-    processes.assert_same_model(tmp_path / "out", train_reference_model(prepared, 1, *changes), tolerance=2e-3)
+    processes.assert_same_model(tmp_path / "out", train_reference_model(prepared, 1, *changes), same_worker_count=False)
