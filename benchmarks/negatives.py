@@ -4,6 +4,7 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import csv
 import random
 import statistics
 import time
@@ -21,14 +22,15 @@ def compute_f1(expected, actual):
     return 2 * len({*expected} & {*actual}) / (len(expected) + len(actual)) if expected or actual else 1
 
 
-def print_sample(parser, lines, seed):
-    """Print one random negative of each caption that has any, as tab-separated caption, kind and negative."""
+def print_sample(parser, lines, seed, sample_size):
+    """Print the fraction of `lines` with a negative, then one random negative each of `sample_size` random captions."""
     graphs, rng = parser.parse(lines), random.Random(seed)
     negatives = Rewriter(parser, seed).negatives([[graph] for graph in graphs], SEMANTIC_KINDS, 2)
-    for line, [rewrites] in zip(lines, negatives, strict=True):
-        if rewrites:
-            rewrite = rng.choice(rewrites)
-            print(line, rewrite.kind, rewrite.text, sep="\t")
+    pairs = [(line, rewrites) for line, [rewrites] in zip(lines, negatives, strict=True) if rewrites]
+    print(f"{len(pairs) / len(lines):.1%} of {len(lines)} distinct captions get a negative")
+    for line, rewrites in rng.sample(pairs, min(sample_size, len(pairs))):
+        rewrite = rng.choice(rewrites)
+        print(line, rewrite.kind, rewrite.text, sep="\t")
 
 
 def print_statistics(parser, lines, seed):
@@ -62,11 +64,17 @@ def print_statistics(parser, lines, seed):
 
 @click.command()
 @click.argument("captions", type=click.File(encoding="utf-8"))
-@click.option("--sample", is_flag=True, help="Print one random negative of each caption, for labelling.")
+@click.option("--column", help="Read CAPTIONS as a CSV, and take this column.")
+@click.option("--sample", "sample_size", type=int, help="Print this many random negatives, for labelling.")
 @click.option("--seed", default=0, show_default=True)
-def main(captions, sample, seed):
-    """CAPTIONS has one caption per line. Each is treated as the only caption of its image."""
-    (print_sample if sample else print_statistics)(Parser(), captions.read().splitlines(), seed)
+def main(captions, column, sample_size, seed):
+    """CAPTIONS has one caption per line. Each distinct one is treated as the only caption of its image."""
+    lines = [row[column] for row in csv.DictReader(captions)] if column else captions.read().splitlines()
+    lines = list(dict.fromkeys(lines))
+    if sample_size:
+        print_sample(Parser(), lines, seed, sample_size)
+    else:
+        print_statistics(Parser(), lines, seed)
 
 
 if __name__ == "__main__":

@@ -44,28 +44,15 @@ def analyze_sentences(tagger: Tagger, sentences: Sequence[Sequence[str]]) -> lis
     ]
     if rows:
         batch = tagger.tag_sentences([sentences[row] for row in rows])
+        is_cue = tagger.network.score_cues(batch.states) > _MIN_CUE_LOG_ODDS
         for row, word_slice in zip(rows, batch.slices, strict=True):
-            analyses[row] = _remove_words(analyses[row], batch.tags[word_slice].tolist(), _interim_cues(sentences[row]))
-    # INTERIM, until the weights of format 3 land.
-    from structclip.graphs import stored_formats as old
-
+            analyses[row] = _remove_words(analyses[row], batch.tags[word_slice].tolist(), is_cue[word_slice].tolist())
     batch = tagger.tag_sentences([analysis.words for analysis in analyses])
-    links = [old._find_links(a.words, a.indices or range(len(a.words)), a.cues) for a in analyses]
-    for a, link, part in zip(analyses, links, batch.slices, strict=True):
-        if link:
-            old._correct_roles(a.words, link, batch.roles[part], batch.tags[part])
     roles, tags = batch.roles.tolist(), batch.tags.tolist()
     return [
-        a._replace(roles=roles[part], tags=tags[part], arcs=old._correct_arcs(a.words, link, roles[part], arcs))
-        for a, link, part, arcs in zip(analyses, links, batch.slices, tagger.decode_arcs(batch), strict=True)
+        analysis._replace(roles=roles[word_slice], tags=tags[word_slice], arcs=arcs)
+        for analysis, word_slice, arcs in zip(analyses, batch.slices, tagger.decode_arcs(batch), strict=True)
     ]
-
-
-def _interim_cues(words: Sequence[str]) -> list[bool]:
-    from structclip.graphs import stored_formats as old
-
-    indices = {index for cue in old._find_cues(words) for index in range(cue.start, cue.stop)}
-    return [index in indices or word in ("excluding", "except") for index, word in enumerate(words)]
 
 
 def _get_skipped_indices(analysis: SentenceAnalysis) -> set[int]:

@@ -36,7 +36,7 @@ def test_each_kind_produces_its_documented_example(make_negatives, kind, caption
         ("replace_attribute", ["A red bus", "A red, white and blue bus"], "white|blue"),
         ("replace_attribute", ["A young boy in a blue hat"], "old|elderly"),
         ("replace_relation", ["A man sitting on a bench", "A man stands by a bench"], "standing|next to|beside|on top"),
-        ("add_object", ["A man riding a horse", "A woman and her dog"], "woman|dog|puppy"),
+        ("add_object", ["A man riding a horse", "A woman and her dog"], "woman|(?<!hot )dog|puppy"),
         ("add_object", ["A man riding a horse", "People on a ranch"], "woman|boy|girl"),
         ("add_attribute", ["A boy without shoes"], "barefoot"),
         ("add_attribute", ["A bus on a road", "A rusty old yellow bus"], "rusty|yellow|vintage"),
