@@ -15,12 +15,14 @@ from pathlib import Path
 import click
 
 import structclip
-from structclip.evaluation import Benchmark, evaluate, open_benchmark
+from benchmarks.accuracy import open_benchmarks
+from structclip.evaluation import evaluate, open_benchmark
 from structclip.inference.model import InferenceModel
 from structclip.model.grounding import GroundingScorer
 from structclip.model.structure_clip import StructureClip
 
 _TERMS = ("presence", "binding", "position", "side", "count", "negation")
+_BENCHMARKS = ("search", "aro", "spatial", "binding", "negation", "sugarcrepe")
 _model_option = click.option("--model", required=True)
 _data_option = click.option("--data", required=True, type=Path, help="Contains the directories of docs/results.md.")
 
@@ -53,25 +55,13 @@ def measure_cost(model: str, data: Path) -> None:
 def compare_parts(model: str, data: Path) -> None:
     """Score the model with one part switched off at a time, without training again."""
     evaluation = evaluate(
-        build_variants(structclip.load(model)), open_benchmarks(data), language_model=None, cases=False
+        build_variants(structclip.load(model)), open_benchmarks(data, _BENCHMARKS), language_model=None, cases=False
     )
     for name, result in evaluation.results.items():
         click.echo(f"{name}: {result.models[result.baseline_label].score.value:.1f}")
         for label, difference in result.differences.items():
             change = difference.score
             click.echo(f"  {label:12}{change.value:+6.1f} [{change.low:+.1f}, {change.high:+.1f}]")
-
-
-def open_benchmarks(data: Path) -> list[Benchmark]:
-    instances = str(data / "coco_eval/test/instances.json"), str(data / "sugarcrepe/test/val2017")
-    return [
-        open_benchmark("search", *instances),
-        open_benchmark("aro-attribution", str(data / "aro")),
-        open_benchmark("spatial", *instances),
-        open_benchmark("binding", str(data / "flickr8k")),
-        open_benchmark("negation", *instances),
-        open_benchmark("sugarcrepe", str(data / "sugarcrepe/test")),
-    ]
 
 
 def build_variants(model: InferenceModel) -> dict[str, InferenceModel]:

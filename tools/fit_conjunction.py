@@ -23,7 +23,7 @@ from structclip.backbones.devices import to_device
 from structclip.evaluation import open_benchmark
 from structclip.inference.embedding import extract_image_features
 from structclip.inputs.fact_packing import TERMS, Entries, pack_facts
-from structclip.model.conjunction import CONSTANTS, Constants, compute_logits, sum_contributions
+from structclip.model.conjunction import CONSTANTS, Constants, TermConstants, compute_logits, sum_contributions
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import GroundingScorer
 from structclip.model.grounding_logits import Evidence
@@ -35,17 +35,17 @@ _WEIGHTS: dict[str, dict[str | None, float]] = {
     "fashion": {None: 0.3, "color": 0.7},
     "spatial": {None: 0.15},
     "sugarcrepe": {None: 0.3, "swap_att": 0.8},
-    "retrieval": {None: 1.5},
+    "retrieval": {None: 2},
 }
 _CANDIDATES = {
     "weight": lambda value: [value / 1.5, value * 1.5],
     "shift": lambda value: [value - 1, value + 1],
     "floor": lambda value: [value / 2, min(0.5, value * 2)],
-    "max_gain": lambda value: [max(0, value - 0.003), value + 0.003],
+    "offset": lambda value: [value / 1.25, value * 1.25],
     "decay": lambda value: [max(0, value - 0.5), value + 0.5],
 }
 # Presence has no floor, and a true negation adds nothing.
-_FIXED = {("presence", "floor"), ("negation", "max_gain")}
+_FIXED = {("presence", "floor"), ("negation", "offset")}
 _CALIBRATED_FAMILIES = {"object": "presence", "color": "binding", "side": "side", "count": "count"}
 
 
@@ -58,9 +58,17 @@ class Problem(NamedTuple):
     entries: Entries
     logits: Tensor
     measure: Callable[[Tensor], dict[str, float]]
+    sums: dict[int, tuple[TermConstants, Tensor]]  # by term, the latest result
 
     def compute_metrics(self, constants: Constants) -> dict[str, float]:
-        return self.measure(self.cosines + sum_contributions(self.entries, self.logits, len(self.cosines), constants))
+        for term in self.entries.terms.unique().tolist():
+            if term not in self.sums or self.sums[term][0] != constants.terms[TERMS[term]]:
+                entries = Entries(
+                    *(column[self.entries.terms == term] for column in self.entries[:-1]), self.entries[-1]
+                )
+                total = sum_contributions(entries, self.logits, len(self.cosines), constants)
+                self.sums[term] = constants.terms[TERMS[term]], total
+        return self.measure(sum((total for _, total in self.sums.values()), self.cosines))
 
 
 def open_dev_benchmarks(data: Path) -> dict[str, Any]:
@@ -92,7 +100,7 @@ def build_problem(name: str, task: Any, scorer: GroundingScorer, images: ImageFe
     cosines, logits = texts.embeddings @ images.embeddings.T, table[entries.logit_indices]
     if columns is not None:
         cosines, logits = cosines.gather(1, columns), logits.gather(1, columns[entries.text_indices])
-    return Problem(name, task, cosines, entries._replace(logit_indices=torch.arange(len(logits))), logits, measure)
+    return Problem(name, task, cosines, entries._replace(logit_indices=torch.arange(len(logits))), logits, measure, {})
 
 
 def _build_search_measure(queries: Sequence[Any], image_count: int) -> Callable[[Tensor], dict[str, float]]:

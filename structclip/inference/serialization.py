@@ -25,6 +25,7 @@ from structclip.inference.model import InferenceModel
 from structclip.inputs.triple_packing import TriplePacker
 from structclip.migrations.stored_names import migrate_settings, migrate_tensors
 from structclip.model.grounding import GroundingScorer, build_scorer
+from structclip.model.grounding_logits import EVIDENCE_SCALE
 from structclip.model.kee import KnowledgeEncoder
 from structclip.model.structure_clip import StructureClip
 
@@ -143,8 +144,10 @@ def _read_scorer(directory: Path, description: dict[str, Any], backbone: Backbon
         return None
     scorer = build_scorer(backbone, _build_grounding_settings(grounding), grounding["has_word_tower"])
     if scorer:
-        weights = load_file(directory / _SCORER_FILE)
-        scorer.load_state_dict(migrate_tensors(weights, description["format_version"], "grounding."))
+        weights = migrate_tensors(load_file(directory / _SCORER_FILE), description["format_version"], "grounding.")
+        if description["format_version"] == 2 and scorer.head:  # it was trained to give log-likelihood ratios
+            weights["head.output_scale"] = torch.tensor(1 / EVIDENCE_SCALE)
+        scorer.load_state_dict(weights)
         if grounding["has_word_tower"]:
             word_tower = scorer.word_encoder.backbone.module
             word_tower.load_state_dict(word_tower.state_dict() | load_file(directory / _WORD_TOWER_FILE))

@@ -42,7 +42,7 @@ class Entries(NamedTuple):
     logit_indices: Any
     terms: Any  # into TERMS
     signs: Any  # -1 for a negated fact, otherwise 1
-    entity_counts: Any  # the number of the text's affirmative entities, at least 1
+    graph_sizes: Any
     members: Any  # the index of the fact's alternative, counted from 1, or 0 if the fact is required
     member_groups: Any  # [members + 1]: each alternative's group, counted likewise
 
@@ -61,15 +61,14 @@ def pack_facts(texts: Sequence[Facts], locate_all: bool = False) -> PackedFacts:
     groups: dict[Hashable, int] = {None: 0}
     member_groups = {0: 0}
     for text_index, facts in enumerate(texts):
-        entity_count = max(1, sum(fact.kind == "presence" and not fact.negated for fact in facts))
         for fact in facts:
             member = _intern(members, fact.alternative and (text_index, fact.alternative))
             member_groups[member] = _intern(groups, fact.alternative and (text_index, fact.alternative[0]))
             term, sign = (len(TERMS) - 1, -1) if fact.negated else (TERMS.index(fact.kind), 1)
-            rows.append((text_index, term, sign, entity_count, member, *builder.add_fact(fact)))
+            rows.append((text_index, term, sign, fact.graph_size, member, *builder.add_fact(fact)))
             if locate_all:
                 _intern(builder.entities, fact.head)
-    text_indices, terms, signs, entity_counts, member_indices, tables, table_rows = _to_array(rows, 7).T.copy()
+    text_indices, terms, signs, graph_sizes, member_indices, tables, table_rows = _to_array(rows, 7).T.copy()
     entities = [builder.index_entity(phrase) for phrase in builder.entities]
     offsets = np.cumsum([0, len(builder.nouns), *map(len, builder.tables)])
     bindings, positions, sides, counts, absences = map(_to_array, builder.tables, (2, 3, 2, 4, 3))
@@ -78,7 +77,7 @@ def pack_facts(texts: Sequence[Facts], locate_all: bool = False) -> PackedFacts:
     return PackedFacts(
         Words(list(builder.nouns), list(builder.attributes), list(builder.counted_nouns)),
         Phrases(_to_array(entities, 3), bindings, positions, sides, counts, absences),
-        Entries(text_indices, logit_indices, terms, signs, entity_counts, member_indices, group_indices),
+        Entries(text_indices, logit_indices, terms, signs, graph_sizes, member_indices, group_indices),
         list(builder.entities),
     )
 

@@ -51,7 +51,8 @@ class Fact(NamedTuple):
 
     `name` is an attribute, one of `DIRECTIONS`, one of `SIDES`, or a range of counts such as "2-3", by `kind`. A
     negated presence can name the side on which the entity is absent. `alternative` is (group, member) for a fact under
-    "or": the facts of one member of each group suffice.
+    "or": the facts of one member of each group suffice. `graph_size` is the number of affirmative entities, attributes
+    and relations in the fact's text.
     """
 
     kind: FactKind
@@ -60,6 +61,7 @@ class Fact(NamedTuple):
     tail: EntityPhrase | None = None
     negated: bool = False
     alternative: tuple[int, int] | None = None
+    graph_size: int = 1
 
     def __str__(self) -> str:
         negation, noun = "not " * self.negated, self.head.noun
@@ -93,10 +95,11 @@ def parse_facts(parser: Parser, texts: Sequence[str]) -> tuple[list[SceneGraph],
     shortened = [graph.affirmative_caption or _NEUTRAL_CAPTION for graph in graphs if graph.negated_spans]
     reparsed = iter(parser.parse(shortened))
     affirmative_graphs = [next(reparsed) if graph.negated_spans else graph for graph in graphs]
-    facts = [
-        (extract_facts(affirmative) if graph.affirmative_caption else ()) + extract_facts(graph, negated=True)
-        for graph, affirmative in zip(graphs, affirmative_graphs, strict=True)
-    ]
+    facts = []
+    for graph, affirmative in zip(graphs, affirmative_graphs, strict=True):
+        stated = extract_facts(affirmative) if graph.affirmative_caption else ()
+        size = max(1, len(affirmative.entities) + len(affirmative.attributes) + len(affirmative.relations))
+        facts.append(tuple(fact._replace(graph_size=size) for fact in stated + extract_facts(graph, negated=True)))
     return affirmative_graphs, facts
 
 

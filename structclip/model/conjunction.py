@@ -10,20 +10,21 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from structclip.backbones.devices import to_device
-from structclip.inputs.fact_packing import TERMS, Entries
+from structclip.inputs.fact_packing import TERMS, Entries, Words
 from structclip.model.grounding_logits import Evidence
 
 
 class TermConstants(NamedTuple):
-    """A fact adds `max_gain + weight * log(floor + (1 - floor) * sigmoid(logit + shift)) / entities ** decay`.
+    """A fact adds `weight * (offset + log(floor + (1 - floor) * sigmoid(logit + shift))) / graph_size ** decay`.
 
-    Only presence has no `floor`, so no other fact can make up for a missing entity.
+    Only presence has no `floor`, so no other fact can make up for a missing entity. The decay leaves a long
+    caption mostly to the cosine, which covers the verbs and relations that have no term.
     """
 
     weight: float
     shift: float
     floor: float
-    max_gain: float
+    offset: float
     decay: float
 
 
@@ -35,16 +36,34 @@ class Constants(NamedTuple):
 
 
 CONSTANTS = Constants(
-    {"nouns": (1.5, -3.0), "bindings": (1.0, -1.0), "positions": (6, 0), "sides": (8, -0.8), "counts": (1, 0)},
     {
-        "presence": TermConstants(0.04, 0.0, 0.0, 0.01, 1.5),
-        "binding": TermConstants(0.04, 0.0, 0.05, 0.005, 1.0),
-        "position": TermConstants(0.06, 0.0, 0.1, 0.005, 1.0),
-        "side": TermConstants(0.06, 0.0, 0.1, 0.005, 1.0),
-        "count": TermConstants(0.02, 0.0, 0.05, 0.005, 1.0),
-        "negation": TermConstants(0.04, -2.0, 0.02, 0.0, 1.0),
+        "nouns": (1.4, -4.0),
+        "bindings": (1.6, -1.7),
+        "positions": (7.0, 0.0),
+        "sides": (5.0, -2.0),
+        "counts": (0.35, -1.1),
+    },
+    {
+        "presence": TermConstants(0.04, -1.2, 0.0, 1.0, 1.25),
+        "binding": TermConstants(0.038, -0.2, 0.05, 1.1, 0.75),
+        "position": TermConstants(0.14, -1.0, 0.05, 0.32, 1.0),
+        "side": TermConstants(0.15, 0.0, 0.1, 0.5, 1.0),
+        "count": TermConstants(0.07, 1.0, 0.05, 0.4, 1.25),
+        "negation": TermConstants(0.027, -2.8, 0.02, 0.0, 0.0),
     },
 )
+TYPICAL_WORDS = Words(["ladder", "violin", "turtle", "bridge"])
+_PRIOR_SCALE, _MAX_PRIOR = 0.7, 1.8
+
+
+def compute_noun_priors(nouns: Tensor, typical_nouns: Tensor) -> Tensor:
+    """Return an addition [nouns, 1] to the evidence, from the vectors of `nouns` and of `TYPICAL_WORDS`.
+
+    A general noun, such as "animal", is true of more images than a specific one. It is also closer to the neutral
+    prompt, so its vector is shorter and its evidence weaker.
+    """
+    ratios = typical_nouns.norm(dim=1).mean() / nouns.norm(dim=1, keepdim=True)
+    return (_PRIOR_SCALE * (ratios**4 - 1)).clamp(max=_MAX_PRIOR)
 
 
 def compute_logits(evidence: Evidence, absences: Tensor, constants: Constants) -> Tensor:
@@ -57,10 +76,10 @@ def compute_logits(evidence: Evidence, absences: Tensor, constants: Constants) -
 def compute_contributions(entries: Entries, logits: Tensor, constants: Constants) -> Tensor:
     """Return what each of `entries` adds to its text's score, [entries, images]. All alternatives are included."""
     table = to_device(torch.tensor([constants.terms[term] for term in TERMS]).numpy(), logits.device)
-    weights, shifts, floors, max_gains, decays = table.index_select(0, entries.terms).split(1, dim=1)
+    weights, shifts, floors, offsets, decays = table.index_select(0, entries.terms).split(1, dim=1)
     signed = torch.addcmul(shifts, logits.index_select(0, entries.logit_indices), entries.signs[:, None])
     log_probabilities = torch.logaddexp(floors.log(), F.logsigmoid(signed) + (-floors).log1p())
-    return torch.addcmul(max_gains, weights / entries.entity_counts[:, None] ** decays, log_probabilities)
+    return weights / entries.graph_sizes[:, None] ** decays * (offsets + log_probabilities)
 
 
 def sum_contributions(entries: Entries, logits: Tensor, text_count: int, constants: Constants) -> Tensor:

@@ -15,7 +15,13 @@ from structclip.backbones.parameter_groups import ParameterGroup
 from structclip.config.settings import GroundingSettings
 from structclip.inputs.fact_packing import PackedFacts, pack_facts
 from structclip.inputs.facts import Facts
-from structclip.model.conjunction import CONSTANTS, compute_logits, sum_contributions
+from structclip.model.conjunction import (
+    CONSTANTS,
+    TYPICAL_WORDS,
+    compute_logits,
+    compute_noun_priors,
+    sum_contributions,
+)
 from structclip.model.features import ImageFeatures
 from structclip.model.grounding_head import GroundingHead
 from structclip.model.grounding_logits import Evidence, PhraseMatcher, build_patch_coordinates
@@ -57,12 +63,14 @@ class GroundingScorer(nn.Module):
         """Yield `compute_evidence` of consecutive blocks of `images`, which may be on the CPU for a scorer on a GPU."""
         device = self.coordinates.device
         words = self.word_encoder.encode(facts.words, device)
+        priors = compute_noun_priors(words.nouns, self.word_encoder.encode(TYPICAL_WORDS, device).nouns)
         matcher = PhraseMatcher(to_device(facts.phrases, device), words, self.coordinates, self.head)
         row_count = max(1, *map(len, words), *map(len, facts.phrases))
         max_elements = _MAX_BLOCK_ELEMENTS.get(device.type, _MAX_BLOCK_ELEMENTS["cpu"])
         block_size = min(_MAX_IMAGE_BLOCK_SIZE, max(1, max_elements // (row_count * len(self.coordinates))))
         for start in range(0, len(images), block_size):
-            yield matcher.compute_evidence(images.select(slice(start, start + block_size)).to(device))
+            evidence, attention = matcher.compute_evidence(images.select(slice(start, start + block_size)).to(device))
+            yield evidence._replace(nouns=evidence.nouns + priors), attention
 
     @torch.no_grad()
     def forward(self, images: ImageFeatures, texts: Sequence[Facts], paired: bool = False) -> Tensor:

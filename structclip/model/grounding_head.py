@@ -45,6 +45,8 @@ class HeadQueries(NamedTuple):
 class GroundingHead(nn.Module):
     """MLPs over patch embeddings and word vectors. Before training, its corrections are all zero."""
 
+    output_scale: Tensor
+
     def __init__(self, embedding_dim: int, patch_count: int) -> None:
         super().__init__()
         # Gives the components of a difference between two unit vectors a magnitude near 1.
@@ -56,6 +58,7 @@ class GroundingHead(nn.Module):
         self.noun_mlp = _build_word_mlp(embedding_dim, KEY_DIM + 2)
         self.attribute_mlp = _build_word_mlp(embedding_dim, KEY_DIM + 2)
         self.log_gains = nn.Parameter(torch.zeros(len(Gains._fields)))
+        self.register_buffer("output_scale", torch.tensor(1.0))  # differs only for a head of format 2
 
     def encode_patches(self, images: ImageFeatures, patches: Tensor) -> Tensor:
         """Return the keys [images, patches, KEY_DIM] of `patches`, the float32 patch embeddings of `images`."""

@@ -25,12 +25,14 @@ _ATTRIBUTE_GLOBAL_SCALE = 10.0
 _ATTRIBUTE_MEAN_SCALE = 0.5
 _COUNT_PATCH_SCALE, _COUNT_GLOBAL_SCALE = 40.0, 40.0
 _MAX_EXPONENT = 30.0
+EVIDENCE_SCALE = 1.6
+"""Turns untrained evidence into a log-likelihood ratio. Training keeps this scale, so one calibration serves both."""
 
 
 class Evidence(NamedTuple):
     """Each is [rows, images], for the nouns and for the field of `Phrases` with its name."""
 
-    nouns: Tensor  # about the log-likelihood ratio, as are `bindings`
+    nouns: Tensor
     bindings: Tensor
     positions: Tensor  # the head's offset from the tail in the stated direction, in half widths of the image
     sides: Tensor  # likewise, from the center
@@ -81,6 +83,8 @@ class PhraseMatcher:
         at_noun = noun_maps.softmax(-1).index_select(0, noun_indices) * ratios.index_select(0, attribute_indices)
         bindings = gains.attribute_at_noun * (at_noun.sum(-1) + 1e-6).log()
         bindings = bindings + attributes.index_select(0, attribute_indices)
+        if self._head:
+            nouns, bindings = self._head.output_scale * nouns, self._head.output_scale * bindings
 
         centers = attention @ self._coordinates
         heads, directions, tails = phrases.positions.unbind(1)

@@ -16,7 +16,7 @@ from structclip.backbones.devices import to_device
 from structclip.inputs.fact_packing import Words, pack_facts
 from structclip.model.features import ImageFeatures
 from structclip.model.grounding import GroundingScorer
-from structclip.model.grounding_logits import PhraseMatcher
+from structclip.model.grounding_logits import EVIDENCE_SCALE, PhraseMatcher
 from structclip.training.logits import MASKED_LOGIT, compute_masked_mean
 
 if TYPE_CHECKING:
@@ -40,14 +40,15 @@ class PhraseLoss:
         words = words._replace(nouns=words.nouns[labels.nouns], attributes=words.attributes[labels.attributes])
         phrases = self._no_phrases._replace(bindings=labels.bindings)
         evidence, _ = PhraseMatcher(phrases, words, scorer.coordinates, scorer.head).compute_evidence(images)
+        noun_logits, binding_logits = EVIDENCE_SCALE * evidence.nouns, EVIDENCE_SCALE * evidence.bindings
         nouns, attributes = labels.bindings.unbind(1)
         return (
-            _compute_balanced_loss(evidence.nouns, labels.has_noun, ~labels.has_noun)
-            + 0.3 * _compute_contrastive_loss(evidence.nouns, labels.has_noun)
+            _compute_balanced_loss(noun_logits, labels.has_noun, ~labels.has_noun)
+            + 0.3 * _compute_contrastive_loss(noun_logits, labels.has_noun)
             # The hard negatives of "red shirt" are the images with another shirt, and those with something else red.
-            + _compute_balanced_loss(evidence.bindings, labels.has_binding, labels.has_noun[nouns])
-            + 0.5 * _compute_balanced_loss(evidence.bindings, labels.has_binding, labels.has_attribute[attributes])
-            + 0.3 * _compute_contrastive_loss(evidence.nouns.detach()[nouns] + evidence.bindings, labels.has_binding)
+            + _compute_balanced_loss(binding_logits, labels.has_binding, labels.has_noun[nouns])
+            + 0.5 * _compute_balanced_loss(binding_logits, labels.has_binding, labels.has_attribute[attributes])
+            + 0.3 * _compute_contrastive_loss(noun_logits.detach()[nouns] + binding_logits, labels.has_binding)
         )
 
 

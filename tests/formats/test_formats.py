@@ -91,7 +91,7 @@ def test_a_model_of_format_2_keeps_its_cosines_and_its_head(stored):
     image = Image.fromarray(np.arange(8 * 12 * 3).astype(np.uint8).reshape(8, 12, 3))
     actual = model.with_scoring("global").score(image, list(cosines))
     assert actual.tolist() == pytest.approx(list(cosines.values()), abs=1e-5)
-    weights, head = load_file("model/grounding/weights.safetensors"), model.network.grounding.state_dict()
+    weights, head = load_file("model/grounding/weights.safetensors"), dict(model.network.grounding.named_parameters())
     assert "head.noun_mlp.2.weight" in head and all(torch.equal(head[key], weights[key]) for key in head)
     (explanation,) = model.explain(image, "two dogs on the left")
     assert [term.role for term in explanation.terms] == ["presence", "side", "count"]
