@@ -55,7 +55,7 @@ class Qualifier(NamedTuple):
     start: int
     stop: int
     side: Side | None = None
-    count: Count | None = None
+    count: Count | None = None  # type: ignore[assignment]  # shadows tuple.count
     number_index: int | None = None
     """The index of a count's first number, which is the only word of a qualifier that the network reads."""
 
