@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from structclip.inference.model import InferenceModel
     from structclip.search.index import SearchIndex
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["SearchIndex", "StructclipError", "evaluate", "load", "prepare", "train"]
 
 # Imported on first use, so that importing the package loads no other library.

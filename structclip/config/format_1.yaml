@@ -6,8 +6,8 @@ added:
   batch: {spread_captions: false}
   grounding: {enabled: false}
   lora: {image_rank: 0, text_rank: 0}
-  loss: {sigmoid: false}
-  train: {min_held_out: 2, selection: trained, lock_text: false, lock_kee: false, average_steps: 1}
+  loss: {sigmoid: false, custom: null}
+  train: {min_held_out: 2, selection: trained, lock_text: false, lock_kee: false, average_steps: 1, max_gradient_norm: null}
 
 # The recipes as they were released with that format. Never edit these.
 default:
