@@ -18,8 +18,8 @@ from structclip.search.rows import RowFields
 from structclip.search.store import Snapshot
 
 _ROWS_PER_READ = 128
-# Chosen on dev data: among this many candidates, both errors of `no_match` are equal at a probability of a half.
-_EVEN_ODDS_CANDIDATE_COUNT = 100
+# Each candidate is a chance of a false match, so their mean odds count. Chosen on dev data.
+_MATCH_ODDS = 0.01
 
 Candidate = tuple[RowFields, Match]
 
@@ -97,7 +97,7 @@ def select_page(
         if not (passed := [(row, match) for row, match in block if min_score is None or match.score >= min_score]):
             break
         if not best:
-            results.no_match = not any(is_certain_match(match, len(block)) for _, match in passed)
+            results.no_match = sum(_compute_odds(match) for _, match in passed) < _MATCH_ODDS * len(block)
         for row, match in passed:
             best.setdefault(row.id, (row, match))
         if len(best) > offset + top:
@@ -106,10 +106,10 @@ def select_page(
     return list(best.values())[offset : offset + top], results
 
 
-def is_certain_match(match: Match, candidate_count: int) -> bool:
-    """Each candidate is a chance of a false match, so the odds of one of its entities must grow with their number."""
+def _compute_odds(match: Match) -> float:
+    """Return the odds of the most probable entity that is asked for, or 0 unless `match.is_match`."""
     probability = max((entity.probability for entity in match.entities if not entity.negated), default=1)
-    return match.is_match and probability >= candidate_count / (candidate_count + _EVEN_ODDS_CANDIDATE_COUNT)
+    return match.is_match * probability / max(1 - probability, 1e-9)
 
 
 def extend_attention(attention: np.ndarray, image_size: tuple[int, int], resize_mode: str) -> np.ndarray:
