@@ -2,7 +2,7 @@
 
 In "big, large, *full-size | small, little", a bar separates words that contradict each other, and a comma separates
 words that can be true of the same object. A starred word can be replaced but is never inserted, because it is vague,
-rare, or often true without being mentioned.
+rare, or often true without being mentioned. In YAML, a value that starts with a star needs quotes.
 """
 
 from __future__ import annotations
