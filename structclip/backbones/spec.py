@@ -29,7 +29,7 @@ _ALIASES = {"openai": "ViT-B-32-quickgelu:openai"}
 class BackboneSpec:
     """An architecture with its weights and preprocessing. Resolving a name reads no weights.
 
-    `tokenizer_files`, by name, take the place of the files in a `local-dir:` architecture when text is tokenized.
+    `tokenizer_files`, by name, replace the files in a `local-dir:` architecture when text is tokenized.
     `adapter` is the directory of a peft adapter, which is merged into the weights.
     """
 

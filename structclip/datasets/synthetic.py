@@ -90,8 +90,8 @@ def generate_scene(rng: random.Random) -> SyntheticScene:
         across = axis_offset + rng.randint(-_MAX_AXIS_DISTANCE, _MAX_AXIS_DISTANCE)
         x, y = (across, along) if stacked else (along, across)
         shapes.append(Shape(color, kind, x, y, radius))
-    grey = rng.randint(205, 245)
-    return SyntheticScene(tuple(shapes), stacked, tuple(grey + rng.randint(-10, 10) for _ in "rgb"))
+    gray = rng.randint(205, 245)
+    return SyntheticScene(tuple(shapes), stacked, tuple(gray + rng.randint(-10, 10) for _ in "rgb"))
 
 
 def generate_captions(scene: SyntheticScene, rng: random.Random) -> list[str]:

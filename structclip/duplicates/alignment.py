@@ -20,7 +20,7 @@ def estimate_warps(templates: Floats, images: Floats) -> Floats:
     -1 to 1.
     """
     pair_count, size, _ = templates.shape
-    coordinates = _get_cell_centres(size)
+    coordinates = _get_cell_centers(size)
     y_gradients, x_gradients = (gradient * np.float32(size / 2) for gradient in np.gradient(templates, axis=(1, 2)))
     terms = [y_gradients * coordinates[:, None], y_gradients, x_gradients * coordinates, x_gradients]
     terms += [templates - templates.mean((1, 2), keepdims=True), np.ones_like(templates)]
@@ -43,7 +43,7 @@ def estimate_warps(templates: Floats, images: Floats) -> Floats:
 def warp_images(images: Floats, warps: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """Resample `images`, [pairs, size, size], by `warps`. Also returns the mask of the interior that both cover."""
     size = images.shape[-1]
-    coordinates = _get_cell_centres(size)
+    coordinates = _get_cell_centers(size)
     positions = (coordinates * (1 + warps[..., :1]) + warps[..., 1:] + 1) * np.float32(size / 2) - np.float32(0.5)
     is_valid = (positions > 0.5) & (positions < size - 1.5)
     is_valid[..., [0, -1]] = False
@@ -53,5 +53,5 @@ def warp_images(images: Floats, warps: Floats) -> tuple[Floats, NDArray[np.bool_
     return warped, is_valid[:, 0, :, None] & is_valid[:, 1, None, :]
 
 
-def _get_cell_centres(size: int) -> Floats:
+def _get_cell_centers(size: int) -> Floats:
     return ((np.arange(size) + 0.5) * 2 / size - 1).astype(np.float32)

@@ -17,7 +17,7 @@ _MIN_FRAMED_FRACTION = 0.9
 
 
 def find_content_box(image: Image.Image, max_edge_range: int) -> tuple[int, int, int, int]:
-    """Return (left, top, right, bottom) of the RGB `image` without its single-colour borders.
+    """Return (left, top, right, bottom) of the RGB `image` without its single-color borders.
 
     A border starts at an edge whose pixels differ by at most `max_edge_range` 8-bit levels.
     """
@@ -41,7 +41,7 @@ def find_content_box(image: Image.Image, max_edge_range: int) -> tuple[int, int,
             break
         old_size, new_size = box[2:] - box[:2], inner_box[2:] - inner_box[:2]
         box = inner_box
-        # Only padding or a thin frame can enclose another border. Inside a wide margin, one colour is content.
+        # Only padding or a thin frame can enclose another border. Inside a wide margin, one color is content.
         if (new_size / old_size).max() < _MIN_FRAMED_FRACTION:
             break
         margins[widths > 0] = _ARTIFACT_WIDTH

@@ -109,8 +109,8 @@ def _compare_thumbnails(first: Hashes, second: Hashes, are_graphics: Mask) -> Ma
 def _correlate_details(first: Floats, second: Floats, valid_mask: Mask) -> Floats:
     """Return the correlation of the clipped Laplacians, which separates images of the same layout, like X-rays."""
     pair = np.stack([first, second])
-    neighbours = pair[..., :-4, 2:-2] + pair[..., 4:, 2:-2] + pair[..., 2:-2, :-4] + pair[..., 2:-2, 4:]
-    details = np.clip(pair[..., 2:-2, 2:-2] - neighbours / 4, -4, 4)
+    neighbors = pair[..., :-4, 2:-2] + pair[..., 4:, 2:-2] + pair[..., 2:-2, :-4] + pair[..., 2:-2, 4:]
+    details = np.clip(pair[..., 2:-2, 2:-2] - neighbors / 4, -4, 4)
     mask = valid_mask[:, 2:-2, 2:-2]
     energies = _compute_mean(details[0] ** 2, mask) * _compute_mean(details[1] ** 2, mask)
     return np.divide(_compute_mean(details[0] * details[1], mask), np.sqrt(energies + 1e-6), dtype=np.float32)

@@ -24,7 +24,7 @@ HASH_DTYPE = np.dtype(
         ("chroma", "u1", (2, CHROMA_SIZE, CHROMA_SIZE)),
         ("box", "<f2", (4,)),  # The content's left, top, right and bottom, as fractions of the image's size.
         ("aspect_ratio", "<f2"),
-        ("flat_fraction", "<f2"),  # The fraction of pixels that equal their neighbours.
+        ("flat_fraction", "<f2"),  # The fraction of pixels that equal their neighbors.
     ]
 )
 _FLATNESS_SIZE = 128
@@ -52,7 +52,7 @@ def compute_perceptual_hash(image: Image.Image) -> bytes:
     thumbnail, *chroma_bands = content.convert("YCbCr").split()
     record["luma"] = thumbnail
     record["chroma"] = [band.resize((CHROMA_SIZE, CHROMA_SIZE), Image.Resampling.BILINEAR) for band in chroma_bands]
-    # The pHash of a single colour would be noise, so it stays zero.
+    # The pHash of a single color would be noise, so it stays zero.
     if record["luma"][2:-2, 2:-2].std() < _MIN_LUMA_DEVIATION:
         return record.tobytes()
     for zoom, margin in enumerate((0, _ZOOM_MARGIN)):
@@ -66,7 +66,7 @@ def parse_hashes(hashes: Sequence[bytes]) -> Hashes:
 
 
 def _compute_phash(thumbnail: Image.Image, margin: float) -> int:
-    # The window is off-centre, because most DCT coefficients of a symmetric object are zero and their bits are noise.
+    # The window is off-center, because most DCT coefficients of a symmetric object are zero and their bits are noise.
     start, end = (margin + _WINDOW_OFFSET) * LUMA_SIZE, (1 - margin) * LUMA_SIZE
     window = thumbnail.resize((_PHASH_SIZE, _PHASH_SIZE), Image.Resampling.BILINEAR, (start, start, end, end))
     return int.from_bytes(np.packbits(imagehash.phash(window).hash).tobytes())

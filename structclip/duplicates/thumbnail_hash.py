@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-_BRIGHTNESS_SIDE, _COLOUR_SIDE = 16, 8
+_BRIGHTNESS_SIDE, _COLOR_SIDE = 16, 8
 _BRIGHTNESS_CELLS = _BRIGHTNESS_SIDE**2
-THUMBNAIL_HASH_BYTES = _BRIGHTNESS_CELLS + 2 * _COLOUR_SIDE**2
+THUMBNAIL_HASH_BYTES = _BRIGHTNESS_CELLS + 2 * _COLOR_SIDE**2
 
-# In 8-bit levels. The per-cell limit separates images that differ in one small object or its colour.
+# In 8-bit levels. The per-cell limit separates images that differ in one small object or its color.
 _MAX_CELL_DIFFERENCE = 12
 _MAX_RMS_DIFFERENCE = 3
 _BLOCK_SIZE = 256
@@ -26,7 +26,7 @@ def compute_thumbnail_hash(image: Image.Image) -> bytes:
     """Return a 16 x 16 luma thumbnail of the RGB `image`, followed by two 8 x 8 chroma thumbnails."""
     side = 4 * _BRIGHTNESS_SIDE
     thumbnail = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3).convert("YCbCr")
-    sides = (_BRIGHTNESS_SIDE, _COLOUR_SIDE, _COLOUR_SIDE)
+    sides = (_BRIGHTNESS_SIDE, _COLOR_SIDE, _COLOR_SIDE)
     return b"".join(band.reduce(side // size).tobytes() for band, size in zip(thumbnail.split(), sides, strict=True))
 
 
@@ -62,7 +62,7 @@ class ThumbnailIndex:
         """Match `cells`, which are sorted by brightness, against the entries in their brightness range."""
         darkest, brightest = _compute_brightness(cells[[0, -1]])
         low, high = np.searchsorted(self._brightness, [darkest - _MAX_RMS_DIFFERENCE, brightest + _MAX_RMS_DIFFERENCE])
-        # Centring keeps the products within the integers that float32 represents exactly.
+        # Centering keeps the products within the integers that float32 represents exactly.
         queries, entries = cells.astype(np.float32) - 128, self._cells[low:high].astype(np.float32) - 128
         distances = (queries**2).sum(1)[:, None] + (entries**2).sum(1) - 2 * queries @ entries.T
         is_candidate = distances <= THUMBNAIL_HASH_BYTES * _MAX_RMS_DIFFERENCE**2

@@ -13,7 +13,7 @@ from structclip.graphs.network import Role
 
 
 class Arc(NamedTuple):
-    """A labelled edge between two words. `head`, `tail` and `verb` are word indices."""
+    """A labeled edge between two words. `head`, `tail` and `verb` are word indices."""
 
     head: int
     tail: int

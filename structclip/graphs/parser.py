@@ -86,7 +86,7 @@ class Parser:
         return graphs
 
     def _segment_caption(self, caption: str) -> SceneGraph:
-        """Return a graph that holds only the words, or the sentences, or the problem of `caption`."""
+        """Return a graph that has only the words, or the sentences, or the problem of `caption`."""
         is_version_1 = self.format_version == 1
         if len(caption) > MAX_CHARACTERS[self.format_version]:
             return SceneGraph(caption, "too long")

@@ -19,7 +19,7 @@ DEFAULT_COLOR, BEST_COLOR, GRID_COLOR = "#7a8597", "#2f5fd0", "#e4e7ec"
 
 
 def format_ablation_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Return a Markdown table with one line per variant. Parentheses hold the interval of the difference."""
+    """Return a Markdown table with one line per variant. The interval of the difference is in parentheses."""
     cells_by_variant: dict[tuple[str, str], dict[str, str]] = {}
     for row in rows:
         interval = " ({:+z.1f} to {:+z.1f})".format(*row["difference"]["interval"]) if row["difference"] else ""

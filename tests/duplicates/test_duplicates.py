@@ -13,7 +13,7 @@ from structclip.duplicates.borders import find_content_box
 
 
 def make_texture(seed, size=(224, 168), scales=(3, 6, 12, 24)):
-    """Return random colours whose amplitude falls with their frequency, as in a natural image."""
+    """Return random colors whose amplitude falls with their frequency, as in a natural image."""
     rng = np.random.default_rng(seed)
     pixels = np.full((size[1], size[0], 3), 120.0)
     for scale in scales:
@@ -28,9 +28,9 @@ def draw_card(text):
     return image
 
 
-def draw_product(colour, box=(110, 130, 190, 160)):
+def draw_product(color, box=(110, 130, 190, 160)):
     image = Image.new("RGB", (300, 300), "white")
-    ImageDraw.Draw(image).ellipse(box, colour)
+    ImageDraw.Draw(image).ellipse(box, color)
     return image
 
 
@@ -59,24 +59,24 @@ def test_text_cards_that_differ_in_one_digit_or_word_are_distinct():
     assert find_matches(entries, [reencode_image(card, 90) for card in entries]) == list(range(11))
 
 
-def test_products_that_differ_in_colour_or_size_are_distinct():
-    colours = ["black", "navy", "darkgreen", "maroon", "red", "orange", "grey", "tan", "pink"]
-    for index, colour in enumerate(colours):
-        others = [draw_product(other) for other in colours if other != colour]
-        assert find_matches([draw_product(colour)], [*others, draw_product(colour, (90, 120, 210, 165))]) == [-1] * 9
-        assert find_matches(map(draw_product, colours), [reencode_image(draw_product(colour), 90)]) == [index]
+def test_products_that_differ_in_color_or_size_are_distinct():
+    colors = ["black", "navy", "darkgreen", "maroon", "red", "orange", "grey", "tan", "pink"]
+    for index, color in enumerate(colors):
+        others = [draw_product(other) for other in colors if other != color]
+        assert find_matches([draw_product(color)], [*others, draw_product(color, (90, 120, 210, 165))]) == [-1] * 9
+        assert find_matches(map(draw_product, colors), [reencode_image(draw_product(color), 90)]) == [index]
 
 
-def test_scenes_that_differ_in_one_shape_or_colour_or_in_order_are_distinct():
+def test_scenes_that_differ_in_one_shape_or_color_or_in_order_are_distinct():
     rng = random.Random(0)
     for scene in (generate_scene(rng) for _ in range(6)):
         first, second, *others = scene.shapes
-        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {replace(first, colour=name) for name in COLORS}
+        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {replace(first, color=name) for name in COLORS}
         variants = [(shape, second) for shape in changed - {first}]
         variants.append(
             (
-                replace(first, colour=second.colour, kind=second.kind),
-                replace(second, colour=first.colour, kind=first.kind),
+                replace(first, color=second.color, kind=second.kind),
+                replace(second, color=first.color, kind=first.kind),
             )
         )
         queries = [render_scene(replace(scene, shapes=(*pair, *others))) for pair in variants]
@@ -85,7 +85,7 @@ def test_scenes_that_differ_in_one_shape_or_colour_or_in_order_are_distinct():
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (64, 64), (1500, 700)])
 def test_plain_images_of_any_size(size):
-    images = [Image.new("RGB", size, colour) for colour in ("white", "black", "red")]
+    images = [Image.new("RGB", size, color) for color in ("white", "black", "red")]
     assert find_matches(images[:2], images) == [0, 1, -1]
     assert len(compute_perceptual_hash(images[0])) == 1844
 

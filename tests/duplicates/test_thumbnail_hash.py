@@ -26,24 +26,24 @@ def test_a_resized_and_reencoded_image_matches(size, file_format, make_image, en
     assert find_matches(images[:5], copies) == [True] * 5 + [False] * 5
 
 
-def test_colour_variants_of_a_product_are_different_images():
-    def draw_shoe(colour):
+def test_color_variants_of_a_product_are_different_images():
+    def draw_shoe(color):
         image = Image.new("RGB", (600, 600), "white")
-        ImageDraw.Draw(image).ellipse((220, 270, 380, 330), colour)
+        ImageDraw.Draw(image).ellipse((220, 270, 380, 330), color)
         return image
 
-    colours = ["black", "navy", "darkgreen", "maroon", "red", "orange", "grey", "beige", "pink"]
-    for colour in colours:
-        assert find_matches([draw_shoe(colour)], [draw_shoe(other) for other in colours]) == [
-            other == colour for other in colours
+    colors = ["black", "navy", "darkgreen", "maroon", "red", "orange", "grey", "beige", "pink"]
+    for color in colors:
+        assert find_matches([draw_shoe(color)], [draw_shoe(other) for other in colors]) == [
+            other == color for other in colors
         ]
 
 
-def test_scenes_that_differ_in_one_shape_or_colour_are_different_images():
+def test_scenes_that_differ_in_one_shape_or_color_are_different_images():
     rng = random.Random(0)
     for scene in (generate_scene(rng) for _ in range(20)):
         first, *others = scene.shapes
-        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {replace(first, colour=name) for name in COLORS}
+        changed = {replace(first, kind=kind) for kind in SHAPE_KINDS} | {replace(first, color=name) for name in COLORS}
         variants = [render_scene(replace(scene, shapes=(shape, *others))) for shape in changed - {first}]
         assert not any(find_matches([render_scene(scene)], variants))
 

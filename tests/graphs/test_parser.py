@@ -101,7 +101,7 @@ def test_specialist_words_and_brands_are_english(caption):
     assert parse(caption).problem is None
 
 
-def test_rare_and_misspelt_words_are_still_english():
+def test_rare_and_misspelled_words_are_still_english():
     assert parse("an axolotl swiming in a tank").objects == ["axolotl", "tank"]
 
 

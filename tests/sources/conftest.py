@@ -18,7 +18,7 @@ ReadResult = namedtuple("ReadResult", "captions rejects skips splits records")
 
 @pytest.fixture(scope="session")
 def make_image():
-    """Return a function that makes an image of smooth random colours, which differs for each seed."""
+    """Return a function that makes an image of smooth random colors, which differs for each seed."""
 
     def generate_image(seed, size=(48, 32)):
         coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), dtype=np.uint8)

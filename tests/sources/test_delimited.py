@@ -47,7 +47,7 @@ VARIANTS = {
     "Windows paths": CLEAN.replace("photos/", "C:\\Users\\shop\\Photos\\"),
     "another machine's paths": CLEAN.replace("photos/", "/mnt/old/photos/"),
     "suffix in capitals": CLEAN.replace(".jpg", ".JPG"),
-    "colour codes and padding": CLEAN.replace("NA", "\x1b[32mNA\x1b[0m\0"),
+    "color codes and padding": CLEAN.replace("NA", "\x1b[32mNA\x1b[0m\0"),
 }
 
 
