@@ -67,9 +67,7 @@ def add_attribute(context: RewriteContext) -> Iterator[CandidateEdit]:
     for contradicts, candidate_slots in ((True, slots), (False, fallback_slots)):
         for index, position in candidate_slots:
             noun = sentence.nouns[index]
-            existing_attributes = {
-                attribute.name for attribute in sentence.graph.attributes if attribute.owner == index
-            }
+            existing_attributes = sentence.get_attribute_names(index)
             if not contradicts:
                 choices = _get_salient_attribute_choices(context.counts, noun)
             elif stated_attributes := sorted(context.facts.get_attributes(noun) - existing_attributes - NUMERALS):
@@ -120,9 +118,7 @@ def _add_conjunct(context: RewriteContext, index: int) -> Iterator[CandidateEdit
         not ANAPHORS.isdisjoint(sentence.words) or sentence.get_word(entity.stop) in ("in", "with", "wearing")
     ):
         return
-    if addition := context.sample(
-        _get_cohyponym_choices(context.counts, noun), lambda other: _may_be_present(context, other)
-    ):
+    if addition := _sample_absent_noun(context, _get_cohyponym_choices(context.counts, noun)):
         name, existing_name = context.names.objects.get(addition, addition), sentence.names[index]
         copies = [
             (name if head == existing_name else head, relation, name if tail == existing_name else tail)
@@ -132,11 +128,8 @@ def _add_conjunct(context: RewriteContext, index: int) -> Iterator[CandidateEdit
         if is_subject and sentence.tags[0] == "DT" and context.rng.random() < 0.5:
             splice = (0, 0, f"{_add_article(addition)} and")
         else:
-            splice = (
-                entity.start,
-                entity.stop,
-                f"{sentence.get_text(entity.start, entity.stop)} and {_add_article(addition)}",
-            )
+            text = f"{sentence.get_text(entity.start, entity.stop)} and {_add_article(addition)}"
+            splice = (entity.start, entity.stop, text)
         yield CandidateEdit(
             [splice, *build_agreement_splices(sentence, index, is_plural=True)], sorted({*sentence.triples, *copies})
         )
@@ -150,9 +143,7 @@ def _add_neighbor(context: RewriteContext, index: int) -> Iterator[CandidateEdit
     if link.split()[0] in sentence.words:
         return
     anchor = _choose_anchor_noun(context)
-    if addition := context.sample(
-        _get_neighbor_choices(context.counts, anchor), lambda other: _may_be_present(context, other)
-    ):
+    if addition := _sample_absent_noun(context, _get_neighbor_choices(context.counts, anchor)):
         added = (sentence.names[_find_anchor_entity(sentence)], link, context.names.objects.get(addition, addition))
         yield CandidateEdit([(end, end, f"{link} {_add_article(addition)}")], sorted([*sentence.triples, added]))
 
@@ -166,7 +157,7 @@ def add_absence(context: RewriteContext) -> Iterator[CandidateEdit]:
     if context.rng.random() >= _ABSENCE_PROBABILITY or not sentence.nouns or sentence.entities[-1].stop != end:
         return
     choices = _get_neighbor_choices(context.counts, _choose_anchor_noun(context))
-    if "with" not in sentence.words and (noun := context.sample(choices, partial(_may_be_present, context))):
+    if "with" not in sentence.words and (noun := _sample_absent_noun(context, choices)):
         phrase = context.rng.choice([f"without {_add_article(noun)}", f"with no {noun}"])
         triple = (sentence.names[_find_anchor_entity(sentence)], "not with", context.names.objects.get(noun, noun))
         yield CandidateEdit([(end, end, phrase)], sorted([*sentence.triples, triple]))
@@ -188,9 +179,12 @@ def _add_article(noun: str) -> str:
     return noun if noun in MASS_NOUNS else f"{choose_article(noun)} {noun}"
 
 
-def _may_be_present(context: RewriteContext, noun: str) -> bool:
-    """Return whether a caption mentions `noun`, or a hypernym of it such as "people" or "vegetables"."""
-    return context.facts.mentions_noun(noun) or not context.facts.words.isdisjoint(HYPERNYMS[NOUN_CATEGORIES[noun]])
+def _sample_absent_noun(context: RewriteContext, choices: WeightedChoices) -> str | None:
+    """Return a noun that no caption mentions, itself or by a hypernym such as "people" or "vegetables"."""
+    facts = context.facts
+    return context.sample(
+        choices, lambda noun: facts.mentions_noun(noun) or not facts.words.isdisjoint(HYPERNYMS[NOUN_CATEGORIES[noun]])
+    )
 
 
 @lru_cache(maxsize=1 << 12)

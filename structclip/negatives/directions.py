@@ -21,18 +21,12 @@ _WORDS_AFTER = parse_word_set("side hand arm leg foot corner edge half")
 _NON_SPATIAL_NOUNS = parse_word_set("angle angles way time moment place size amount direction thing choice fit over")
 
 
-def exchange_direction_in_relation(context: RewriteContext) -> Iterator[CandidateEdit]:
-    """From "a cat to the left of a dog" to "a cat to the right of a dog"."""
-    return _exchange_directions(context.sentence, is_relation=True)
+def exchange_directions(context: RewriteContext, is_relation: bool) -> Iterator[CandidateEdit]:
+    """Exchange every direction in the sentence at once, so that the result does not contradict itself.
 
-
-def exchange_direction_in_attribute(context: RewriteContext) -> Iterator[CandidateEdit]:
-    """From "a fracture of the left femur" to "a fracture of the right femur"."""
-    return _exchange_directions(context.sentence, is_relation=False)
-
-
-def _exchange_directions(sentence: Sentence, is_relation: bool) -> Iterator[CandidateEdit]:
-    """Exchange every direction in `sentence` at once, so that the result does not contradict itself."""
+    `is_relation` selects "a cat to the left of a dog", and otherwise attributes: "a fracture of the left femur".
+    """
+    sentence = context.sentence
     indices = [index for index in sorted(sentence.position_words) if _is_direction(sentence, index)]
     if not indices or is_relation != any(_ends_prepositional_phrase(sentence, index) for index in indices):
         return

@@ -78,9 +78,8 @@ class ImageFacts:
         verb, preposition = split_relation(relation)
         relation_names = SPATIAL_PREPOSITIONS.compatible.get(preposition, {preposition or verb})
         # "Behind" implies "near", but "near" does not imply "behind".
-        relation_names = (
-            relation_names if preposition in PROXIMITY_PREPOSITIONS else relation_names - PROXIMITY_PREPOSITIONS
-        )
+        if preposition not in PROXIMITY_PREPOSITIONS:
+            relation_names = relation_names - PROXIMITY_PREPOSITIONS
         return any(
             may_corefer(head, known_head) and may_corefer(tail, known_tail)
             for relation_name in relation_names

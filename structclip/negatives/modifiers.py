@@ -99,8 +99,6 @@ def find_adjective_index(sentence: Sentence, index: int) -> int | None:
     ):
         position -= 1
     is_inside_list = position > entity.phrase_start and sentence.words[position - 1] in CONJUNCTIONS
-    return (
-        position
-        if sentence.is_complete_noun_phrase(index) and not is_inside_list and sentence.get_tag(position - 1) != "RB"
-        else None
-    )
+    if is_inside_list or sentence.get_tag(position - 1) == "RB":
+        return None
+    return position if sentence.is_complete_noun_phrase(index) else None

@@ -11,13 +11,7 @@ from structclip.negatives.context import CandidateEdit, RewriteContext
 from structclip.negatives.counts import get_attribute_key
 from structclip.negatives.inflection import pluralize
 from structclip.negatives.lexicon.adjectives import COLORS, MATERIALS, NUMERALS, PATTERNS
-from structclip.negatives.lexicon.nouns import (
-    ABSTRACT_NOUNS,
-    MASS_NOUNS,
-    NOUN_CATEGORIES,
-    is_person,
-    may_corefer,
-)
+from structclip.negatives.lexicon.nouns import ABSTRACT_NOUNS, MASS_NOUNS, NOUN_CATEGORIES, is_person, may_corefer
 from structclip.negatives.modifiers import find_adjective_index, find_modifiers, reassign_modifiers
 from structclip.negatives.style import Style
 
@@ -45,10 +39,8 @@ def move_attribute(context: RewriteContext) -> Iterator[CandidateEdit]:
             continue
         if sentence.style is not Style.EVERYDAY and not sentence.is_known_noun(index):
             continue
-        if sentence.get_word(modifier.stop) in CONJUNCTIONS or any(
-            attribute.owner == index and attribute.name in _SURFACE_ATTRIBUTES
-            for attribute in sentence.graph.attributes
-        ):
+        has_surface_attribute = not _SURFACE_ATTRIBUTES.isdisjoint(sentence.get_attribute_names(index))
+        if has_surface_attribute or sentence.get_word(modifier.stop) in CONJUNCTIONS:
             continue
         if all(
             context.counts.get_plausibility(get_attribute_key(name), noun)

@@ -14,7 +14,7 @@ from structclip.negatives.lexicon.nouns import ABSTRACT_NOUNS, NOUN_CATEGORIES, 
 from structclip.negatives.lexicon.relations import CONVERSE_PREPOSITIONS
 from structclip.negatives.lexicon.synonyms import ADJECTIVE_SYNONYMS, NOUN_SYNONYMS, PREPOSITION_SYNONYMS
 from structclip.negatives.modifiers import find_adjective_index, find_modifiers, reassign_modifiers
-from structclip.negatives.replacements import rename_object
+from structclip.negatives.replacements import rename_element, rename_object
 from structclip.negatives.sentence import Sentence
 from structclip.negatives.style import Style
 
@@ -41,18 +41,11 @@ def _find_final_relation(sentence: Sentence) -> Relation | None:
 def _find_final_locative(sentence: Sentence) -> Relation | None:
     """Return the final relation if it is an optional prepositional phrase directly after a noun."""
     relation = _find_final_relation(sentence)
-    if (
-        relation
-        and sentence.get_text(relation.start, relation.stop) in _LOCATIVE_PREPOSITIONS
-        and sentence.entities[-2].stop == relation.start
-    ):
-        verbs = {
-            sentence.words[candidate.start]
-            for candidate in sentence.graph.relations
-            if candidate.stop > candidate.start
-        }
-        return relation if verbs.isdisjoint(("putting", "puts", "placing", "places")) else None
-    return None
+    if not relation or sentence.get_text(relation.start, relation.stop) not in _LOCATIVE_PREPOSITIONS:
+        return None
+    verbs = {sentence.words[other.start] for other in sentence.graph.relations if other.stop > other.start}
+    is_optional = verbs.isdisjoint(("putting", "puts", "placing", "places"))
+    return relation if is_optional and sentence.entities[-2].stop == relation.start else None
 
 
 def reverse_relation(context: RewriteContext) -> Iterator[CandidateEdit]:
@@ -68,12 +61,8 @@ def reverse_relation(context: RewriteContext) -> Iterator[CandidateEdit]:
         or (sentence.tags[0] not in ("DT", "CD") and not sentence.is_plural(0))
     ):
         return
-    if any(
-        tag[0] == "V" and sentence.words[position] != "wearing"
-        for position, tag in enumerate(
-            sentence.tags[sentence.entities[0].stop : subject_stop], sentence.entities[0].stop
-        )
-    ):
+    complement = range(sentence.entities[0].stop, subject_stop)
+    if any(sentence.tags[position][0] == "V" and sentence.words[position] != "wearing" for position in complement):
         return
     subject, target = sentence.get_text(0, subject_stop), sentence.get_text(relation.stop, end)
     is_plural, link = sentence.is_plural(relation.tail), sentence.get_text(relation.start, relation.stop)
@@ -119,9 +108,7 @@ def reorder(context: RewriteContext) -> Iterator[CandidateEdit]:
         and sentence.nouns[modifier.owner] not in ABSTRACT_NOUNS
     ]
     for first, other in context.shuffle(spans):
-        yield CandidateEdit(
-            [(*first, sentence.get_text(*other)), (*other, sentence.get_text(*first))], sentence.triples
-        )
+        yield CandidateEdit(sentence.build_exchange_splices(first, other), sentence.triples)
 
 
 def front_phrase(context: RewriteContext) -> Iterator[CandidateEdit]:
@@ -176,9 +163,7 @@ def replace_with_synonym(context: RewriteContext) -> Iterator[CandidateEdit]:
             attribute = graph.attributes[index]
             if attribute.name in ADJECTIVE_SYNONYMS and attribute.start in movable_starts:
                 synonym = choose(ADJECTIVE_SYNONYMS[attribute.name])
-                yield CandidateEdit(
-                    [(attribute.start, attribute.stop, synonym)], sentence.build_renamed_triples(attribute, synonym)
-                )
+                yield rename_element(sentence, attribute, (attribute.start, attribute.stop, synonym), synonym)
         else:
             _, start, stop, _, _, _ = graph.relations[index]
             start += sentence.get_word(start) not in PREPOSITIONS
@@ -235,11 +220,7 @@ def _copy_attribute(context: RewriteContext, other: Sentence) -> Iterator[Candid
     sentence = context.sentence
     for modifier in find_modifiers(other):
         index = _find_coreferent_entity(sentence, other, modifier.owner)
-        if (
-            index is None
-            or modifier.names[0] in NUMERALS
-            or any(attribute.owner == index for attribute in sentence.graph.attributes)
-        ):
+        if index is None or modifier.names[0] in NUMERALS or sentence.get_attribute_names(index):
             continue
         if (position := find_adjective_index(sentence, index)) is not None and set(sentence.words).isdisjoint(
             modifier.names
@@ -272,10 +253,6 @@ def _copy_phrase(context: RewriteContext, other: Sentence) -> Iterator[Candidate
         may_corefer(tail, noun) or NOUN_CATEGORIES.get(tail, 0) == NOUN_CATEGORIES.get(noun) for noun in sentence.nouns
     )
     if not is_mentioned and tail not in sentence.words and ANAPHORS.isdisjoint(other.words[start:]):
-        added = [
-            (other.names[relation.tail], "is", attribute.name)
-            for attribute in other.graph.attributes
-            if attribute.owner == relation.tail
-        ]
+        added = [(other.names[relation.tail], "is", name) for name in other.get_attribute_names(relation.tail)]
         added.append((sentence.names[0], preposition, other.names[relation.tail]))
         yield CandidateEdit([(end, end, other.get_text(start, len(other.words)))], sorted({*sentence.triples, *added}))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from structclip.graphs import Relation
 from structclip.graphs.assemble import CanonicalNames
@@ -21,6 +21,7 @@ from structclip.negatives.lexicon.relations import (
     SPATIAL_PREPOSITIONS,
     TRANSITIVE_VERBS,
 )
+from structclip.negatives.replacements import rename_element
 from structclip.negatives.style import Style
 
 _ACTIVE_TAGS = ("VBG", "VBZ", "VBP")
@@ -80,14 +81,8 @@ def _replace_preposition(context: RewriteContext, relation: Relation) -> Iterato
             lambda candidate: context.facts.has_relation(head, candidate, tail),
         )
     if replacement:
-        yield _build_edit(
-            context,
-            relation,
-            start,
-            relation.stop,
-            replacement,
-            f"{verb} {'under' if replacement == 'below' else replacement}",
-        )
+        name = f"{verb} {'under' if replacement == 'below' else replacement}"
+        yield rename_element(sentence, relation, (start, relation.stop, replacement), name)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -122,30 +117,17 @@ def _replace_verb(context: RewriteContext, relation: Relation) -> Iterator[Candi
     ):
         return
     head, tail = sentence.nouns[relation.head], sentence.nouns[relation.tail]
-    if replacement := context.sample(
-        _get_verb_choices(context.counts, context.names, verb, preposition, head, tail),
-        lambda candidate: _is_verb_mentioned(context, candidate),
-    ):
-        new_verb, _, new_preposition = replacement.partition(" ")
-        if new_preposition != preposition:
-            if sentence.entities[relation.tail].phrase_start == relation.stop:
-                text = f"{_inflect_like(context, new_verb, position)} {new_preposition}".strip()
-                yield _build_edit(
-                    context,
-                    relation,
-                    position,
-                    relation.stop,
-                    text,
-                    f"{context.names.get_lemma(new_verb)} {new_preposition}",
-                )
-            return
-        particle = sentence.get_word(position + 1) in ("up", "down", "out") and not preposition.startswith(
-            sentence.get_word(position + 1)
-        )
-        name = f"{context.names.get_lemma(new_verb)} {preposition}"
-        yield _build_edit(
-            context, relation, position, position + 1 + particle, _inflect_like(context, new_verb, position), name
-        )
+    choices = _get_verb_choices(context.counts, context.names, verb, preposition, head, tail)
+    if not (replacement := context.sample(choices, partial(_is_verb_mentioned, context))):
+        return
+    new_verb, _, new_preposition = replacement.partition(" ")
+    text, name = _inflect_like(context, new_verb, position), f"{context.names.get_lemma(new_verb)} {new_preposition}"
+    if new_preposition == preposition:
+        following = sentence.get_word(position + 1)
+        has_particle = following in ("up", "down", "out") and not preposition.startswith(following)
+        yield rename_element(sentence, relation, (position, position + 1 + has_particle, text), name)
+    elif sentence.entities[relation.tail].phrase_start == relation.stop:
+        yield rename_element(sentence, relation, (position, relation.stop, f"{text} {new_preposition}".strip()), name)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -190,12 +172,9 @@ def _replace_intransitive_verb(context: RewriteContext) -> Iterator[CandidateEdi
                 (verb, context.counts.get_plausibility(get_attribute_key(verb), sentence.nouns[element.owner]))
                 for verb in INTRANSITIVE_VERBS.contradicting[element.name]
             )
-            if replacement := context.sample(
-                WeightedChoices.from_weights(weighted_verbs), lambda verb: _is_verb_mentioned(context, verb)
-            ):
-                yield CandidateEdit(
-                    [(element.start, element.stop, replacement)], sentence.build_renamed_triples(element, replacement)
-                )
+            choices = WeightedChoices.from_weights(weighted_verbs)
+            if replacement := context.sample(choices, partial(_is_verb_mentioned, context)):
+                yield rename_element(sentence, element, (element.start, element.stop, replacement), replacement)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -217,9 +196,3 @@ def _inflect_like(context: RewriteContext, verb: str, position: int) -> str:
     return {"VBZ": inflect_verb(lemma, "VBZ"), "VBP": lemma}.get(
         context.sentence.tags[position], "parked" if verb == "parking" else verb
     )
-
-
-def _build_edit(
-    context: RewriteContext, element: Relation, start: int, stop: int, text: str, name: str
-) -> CandidateEdit:
-    return CandidateEdit([(start, stop, text)], context.sentence.build_renamed_triples(element, name.strip()))

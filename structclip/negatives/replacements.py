@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from math import prod
 
+from structclip.graphs import Attribute, Relation
 from structclip.graphs.cues import CUE_WORDS
 from structclip.graphs.graph import build_triples
 from structclip.negatives.context import CandidateEdit, RewriteContext, WeightedChoices
@@ -23,7 +24,7 @@ from structclip.negatives.lexicon.nouns import (
     is_person,
 )
 from structclip.negatives.modifiers import find_modifiers
-from structclip.negatives.sentence import Sentence
+from structclip.negatives.sentence import Sentence, Splice
 from structclip.negatives.style import Style
 
 _PRIVATIVE_ADJECTIVES = ("barefoot", "shirtless", "bald", "hairless", "empty", "abandoned")
@@ -43,13 +44,9 @@ def replace_attribute(context: RewriteContext) -> Iterator[CandidateEdit]:
         start = attribute.start if attribute.name in ADJECTIVES.contradicting else attribute.stop - 1
         word = attribute.name if start == attribute.start else sentence.words[start]
         noun = sentence.nouns[attribute.owner]
-        others = {
-            other_attribute.name
-            for other_attribute in graph.attributes
-            if other_attribute.owner == attribute.owner and other_attribute != attribute
-        } - COLORS
+        others = {other.name for other in graph.attributes if other.owner == attribute.owner and other != attribute}
         if replacement := context.sample(
-            get_attribute_choices(context.counts, word, noun), partial(is_excluded_attribute, context, others)
+            get_attribute_choices(context.counts, word, noun), partial(is_excluded_attribute, context, others - COLORS)
         ):
             start = sentence.extend_to_color_name(start, attribute.stop)[0]
             name = " ".join([*sentence.words[attribute.start : start], replacement])
@@ -93,11 +90,7 @@ def replace_object(context: RewriteContext) -> Iterator[CandidateEdit]:
         follows_noun = entity.start > entity.phrase_start and sentence.tags[entity.start - 1] in ("NN", "VBG")
         if follows_noun or sentence.get_tag(entity.stop) in ("NN", "NNS"):
             continue  # Part of a compound noun.
-        keys = [
-            get_attribute_key(other_attribute.name)
-            for other_attribute in graph.attributes
-            if other_attribute.owner == index
-        ]
+        keys = [get_attribute_key(attribute.name) for attribute in graph.attributes if attribute.owner == index]
         keys += [get_head_key(relation.name) for relation in graph.relations if relation.head == index]
         keys += [get_tail_key(relation.name) for relation in graph.relations if relation.tail == index]
         form = get_noun_form(sentence, index)
@@ -142,6 +135,11 @@ def get_noun_form(sentence: Sentence, index: int) -> str:
 def matches_noun_form(noun: str, form: str) -> bool:
     """Return whether `noun` can be used in `form`, a result of `get_noun_form`."""
     return noun in COUNT_OR_MASS_NOUNS or (noun in MASS_NOUNS) == (form == "mass")
+
+
+def rename_element(sentence: Sentence, element: Attribute | Relation, splice: Splice, name: str) -> CandidateEdit:
+    """Return the edit that applies `splice`, and renames `element` to `name` in the triples."""
+    return CandidateEdit([splice], sentence.build_renamed_triples(element, name.strip()))
 
 
 def rename_object(context: RewriteContext, index: int, noun: str) -> CandidateEdit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from structclip.negatives import additions, directions, moves, negation, positives, replacements, swaps, terms
@@ -30,13 +31,13 @@ NEGATIVE_RULES = (
     Rule("swap_attribute", swaps.swap_attribute, _ALL, is_exhaustive=True),
     Rule("swap_object", swaps.swap_object, _EVERYDAY, is_exhaustive=True),
     Rule("swap_random", swaps.swap_random, _ALL - {Style.TITLE}),
-    Rule("replace_attribute", directions.exchange_direction_in_attribute, _ALL, is_exhaustive=True),
+    Rule("replace_attribute", partial(directions.exchange_directions, is_relation=False), _ALL, is_exhaustive=True),
     Rule("replace_attribute", replacements.replace_attribute, _EVERYDAY),
-    Rule("replace_attribute", terms.replace_attribute_term, _ALL - _EVERYDAY),
-    Rule("replace_relation", directions.exchange_direction_in_relation, _ALL, is_exhaustive=True),
+    Rule("replace_attribute", partial(terms.replace_term, is_noun=False), _ALL - _EVERYDAY),
+    Rule("replace_relation", partial(directions.exchange_directions, is_relation=True), _ALL, is_exhaustive=True),
     Rule("replace_relation", replace_relation, _RELIABLE_GRAPH),
     Rule("replace_object", replacements.replace_object, _RELIABLE_GRAPH),
-    Rule("replace_object", terms.replace_object_term, _ALL - _RELIABLE_GRAPH),
+    Rule("replace_object", partial(terms.replace_term, is_noun=True), _ALL - _RELIABLE_GRAPH),
     Rule("move_attribute", moves.move_attribute, _RELIABLE_GRAPH, is_exhaustive=True),
     Rule("add_attribute", additions.add_attribute, _RELIABLE_GRAPH),
     Rule("add_object", additions.add_object, _EVERYDAY),

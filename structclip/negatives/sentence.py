@@ -68,6 +68,14 @@ class Sentence:
         """Return the part-of-speech tag of word `index`, or the empty string if `index` is out of range."""
         return self.tags[index] if 0 <= index < len(self.tags) else ""
 
+    def get_attribute_names(self, index: int) -> set[str]:
+        """Return the names of the attributes of entity `index`."""
+        return {attribute.name for attribute in self.graph.attributes if attribute.owner == index}
+
+    def build_exchange_splices(self, first: Span, second: Span) -> list[Splice]:
+        """Return the splices that exchange the words of two spans."""
+        return [(*first, self.get_text(*second)), (*second, self.get_text(*first))]
+
     def extend_to_color_name(self, start: int, stop: int) -> Span:
         """Return the span `start:stop`, widened to include every color name that it overlaps."""
         overlapping = [span for span in self._color_names if span[0] < stop and start < span[1]]
@@ -163,9 +171,8 @@ class Sentence:
     @cached_property
     def _complete_noun_phrases(self) -> list[bool]:
         def continues_phrase(stop: int) -> bool:
-            is_adjective = (
-                self.get_tag(stop) == "JJ" or self.get_word(stop) in _COMPOUND_PARTICIPLES
-            )  # "snow covered hill"
+            # "snow covered hill"
+            is_adjective = self.get_tag(stop) == "JJ" or self.get_word(stop) in _COMPOUND_PARTICIPLES
             return self.get_tag(stop) in ("POS", "NN", "NNS", "HYPH") or (
                 is_adjective and self.get_tag(stop + 1)[:1] in ("N", "J")
             )

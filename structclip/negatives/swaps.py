@@ -249,10 +249,7 @@ def swap_attribute(context: RewriteContext) -> Iterator[CandidateEdit]:
         )
         candidates.append((implausible_count, first, second))
     for _, first, second in sorted(candidates, key=lambda candidate: candidate[0]):
-        splices = [
-            (first.start, first.stop, sentence.get_text(second.start, second.stop)),
-            (second.start, second.stop, sentence.get_text(first.start, first.stop)),
-        ]
+        splices = sentence.build_exchange_splices((first.start, first.stop), (second.start, second.stop))
         yield CandidateEdit(splices, reassign_modifiers(sentence, {first: second.owner, second: first.owner}))
 
 
@@ -276,4 +273,4 @@ def swap_random(context: RewriteContext) -> Iterator[CandidateEdit]:
     spans_by_class["phrase"] = [(start, stop) for _, _, stop, start, *_ in sentence.entities if stop - start >= 3]
     for spans in context.shuffle(spans for spans in spans_by_class.values() if len(spans) > 1):
         first, second = context.rng.sample(spans, 2)
-        yield CandidateEdit([(*first, sentence.get_text(*second)), (*second, sentence.get_text(*first))], None)
+        yield CandidateEdit(sentence.build_exchange_splices(first, second), None)

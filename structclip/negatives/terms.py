@@ -25,17 +25,8 @@ _FIXED_EXPRESSIONS = parse_word_set(
 """Words before which an adjective is part of a fixed term: "white matter", "small bowel", "normal limits"."""
 
 
-def replace_attribute_term(context: RewriteContext) -> Iterator[CandidateEdit]:
-    """Replace an adjective from a domain table: "axial CT" to "coronal CT"."""
-    return _replace_term(context, is_noun=False)
-
-
-def replace_object_term(context: RewriteContext) -> Iterator[CandidateEdit]:
-    """Replace a noun from a domain table: "left femur" to "left tibia"."""
-    return _replace_term(context, is_noun=True)
-
-
-def _replace_term(context: RewriteContext, is_noun: bool) -> Iterator[CandidateEdit]:
+def replace_term(context: RewriteContext, is_noun: bool) -> Iterator[CandidateEdit]:
+    """Replace a noun ("left femur" to "left tibia") or an adjective ("axial CT" to "coronal CT") of a domain table."""
     attribute_tables, noun_tables = _select_tables(context)
     if context.sentence.style is Style.TITLE and not any(_iter_terms(context.sentence, noun_tables)):
         # A title that names no product is usually the alt text of an everyday photograph.
@@ -82,11 +73,8 @@ def _replace_from_tables(
             continue
         choices = WeightedChoices.from_weights((other, 1) for other in table.contradicting[term])
         if replacement := context.sample(choices, partial(_is_mentioned, context, table)):
-            edit = _build_edit(
-                sentence,
-                *sentence.extend_to_color_name(start, stop),
-                pluralize(replacement) if is_plural else replacement,
-            )
+            text = pluralize(replacement) if is_plural else replacement
+            edit = _build_edit(sentence, *sentence.extend_to_color_name(start, stop), text)
             if sentence.allows_edit(edit.splices):
                 yield edit
 
