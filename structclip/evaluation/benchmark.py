@@ -94,6 +94,15 @@ class Benchmark:
     """The largest decrease from the baseline, in points, that is not reported as worse."""
 
 
+def group_indices(names_by_item: Iterable[Iterable[str]]) -> dict[str, np.ndarray]:
+    """Return the indices of the items that have each name, sorted by name."""
+    indices: dict[str, list[int]] = {}
+    for index, names in enumerate(names_by_item):
+        for name in names:
+            indices.setdefault(name, []).append(index)
+    return {name: np.array(indices[name]) for name in sorted(indices)}
+
+
 def factorize(values: Iterable[Value]) -> tuple[list[Value], np.ndarray]:
     """Return the distinct values in order of first appearance, and each input's index among them."""
     index_by_value: dict[Value, int] = {}

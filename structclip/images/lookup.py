@@ -85,12 +85,10 @@ class ImagePathResolver:
         self._index = file_index or FileIndex()
         self._directories: dict[tuple[str, str], Directory | None] = {}
 
-    def resolve_paths(
-        self, paths: Iterable[str], base_directories: Sequence[StoragePath] = ()
-    ) -> dict[str, ImageFile | UnresolvedImage]:
+    def resolve_paths(self, paths: Iterable[str]) -> dict[str, ImageFile | UnresolvedImage]:
         """Return the result for each distinct path, in the order of `paths`."""
         distinct = list(dict.fromkeys(paths))
-        rule = self.select_rule(distinct[:: 1 + len(distinct) // SAMPLE_SIZE], distinct, base_directories)
+        rule = self.select_rule(distinct[:: 1 + len(distinct) // SAMPLE_SIZE], distinct, [self.root])
         return {path: rule.resolve(path) for path in distinct}
 
     def select_rule(
@@ -98,10 +96,10 @@ class ImagePathResolver:
     ) -> PathRule:
         """Return the rule for `all_paths`, judging by the distinct paths in `sample`.
 
-        Relative paths start at one of `base_directories`; the default is `root`. If any path names a file there, the
-        others are missing: a file of the same name elsewhere is another image. Any other rule must find at least half.
+        Relative paths start at one of `base_directories`. If any path names a file there, the others are missing: a
+        file of the same name elsewhere is another image. Any other rule must find at least half.
         """
-        bases = list(dict.fromkeys(base_directories or [self.root]))
+        bases = list(dict.fromkeys(base_directories))
         best, note = self._find_candidate(sample, bases, _strip_query), ""
         for description, rewrite in self._iter_rewrites(sample) if best.match_count < len(sample) else ():
             candidate = self._find_candidate(sample, bases, rewrite)

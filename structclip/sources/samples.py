@@ -68,13 +68,8 @@ def find_image_stems(names: Sequence[str], requested: Columns) -> dict[str, str]
     return {name: name.rpartition(".")[0] for name in names if has_image_suffix(name)}
 
 
-def is_text_field(name: str, requested: Columns) -> bool:
-    """Return whether the file `name` may contain captions: a text or JSON file, or one that a column option names."""
-    return name.lower().endswith(list_text_suffixes(requested))
-
-
 def list_text_suffixes(requested: Columns) -> tuple[str, ...]:
-    """Return the suffixes, in lower case, for which is_text_field is true."""
+    """Return the lowercase suffixes of files that may contain captions: text, JSON, and those that options name."""
     requested_names = (name for role in ("caption", "negatives", "split") for name in requested.get_names(role))
     return (*TEXT_SUFFIXES, ".json", *(f".{name.lstrip('.').lower()}" for name in requested_names))
 

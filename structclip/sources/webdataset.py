@@ -26,7 +26,7 @@ from structclip.sources.samples import (
     describe_conflict,
     find_image_stems,
     group_samples,
-    is_text_field,
+    list_text_suffixes,
 )
 from structclip.sources.source import Reader
 from structclip.sources.splits import Split, infer_directory_splits
@@ -114,7 +114,7 @@ class TarReader(Reader):
             if is_image:
                 data = _read_member(tar, info, MAX_IMAGE_BYTES, self.location)
                 member.content_hash = None if data is None else compute_content_hash(data)
-            elif is_text_field(member.name, requested):
+            elif member.name.lower().endswith(list_text_suffixes(requested)):
                 member.text = _read_member(tar, info, MAX_FIELD_BYTES, self.location)
             members.append(member)
         image_stems = self._find_image_stems([member.name for member in members])
@@ -195,7 +195,7 @@ class _SampleBuilder:
         self.scan.mappings[mapping] = None
         is_oversized = False
         for key, name in sample.field_names.items():
-            if texts[key] is None and is_text_field(name, self.requested):
+            if texts[key] is None and name.lower().endswith(list_text_suffixes(self.requested)):
                 is_oversized = True
                 self._reject(name, CAPTION_TOO_LONG, "skipped")
             elif key != "json" and key not in mapping.used_names:

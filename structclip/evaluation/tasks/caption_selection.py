@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from structclip.evaluation.benchmark import Benchmark, ItemScores, TaskResult, factorize
+from structclip.evaluation.benchmark import Benchmark, ItemScores, TaskResult, factorize, group_indices
 from structclip.evaluation.image_regions import ImageRegion
 from structclip.evaluation.similarity_matrix import SimilarityMatrix, iter_slices
 
@@ -17,7 +17,7 @@ _TEXT_BLOCK_SIZE = 2048
 
 @dataclass(frozen=True)
 class CaptionSelectionItem:
-    """One question. `auxiliary_metrics` names the extra per-item means that it counts towards."""
+    """One question. `auxiliary_metrics` names the extra per-item means that it counts toward."""
 
     region: ImageRegion
     captions: tuple[str, ...]
@@ -92,23 +92,16 @@ def build_caption_selection_benchmark(
     missing_count: int = 0,
     excluded_splits: Collection[str] = (),
 ) -> Benchmark:
-    """Build a benchmark from one or more items. Those of `excluded_splits` count only towards auxiliary metrics."""
+    """Build a benchmark from one or more items. Those of `excluded_splits` count only toward auxiliary metrics."""
     regions, image_indices = factorize(item.region for item in items)
     _, region_group_ids = factorize(ImageRegion(region.source) for region in regions)
     texts, text_indices = factorize(text.strip() for item in items for text in (*item.captions, item.negative))
-    split_items: dict[str, list[int]] = {}
-    auxiliary_items: dict[str, list[int]] = {}
-    for index, item in enumerate(items):
-        if item.split not in excluded_splits:
-            split_items.setdefault(item.split, []).append(index)
-        for metric_name in item.auxiliary_metrics:
-            auxiliary_items.setdefault(metric_name, []).append(index)
     task = CaptionSelectionTask(
         image_indices,
         region_group_ids[image_indices],
         text_indices.reshape(len(items), -1),
-        {split: np.array(indices) for split, indices in sorted(split_items.items())},
-        {metric_name: np.array(indices) for metric_name, indices in sorted(auxiliary_items.items())},
+        group_indices([] if item.split in excluded_splits else [item.split] for item in items),
+        group_indices(item.auxiliary_metrics for item in items),
         macro_average,
     )
     return Benchmark(name, description, regions, texts, task, missing_count)

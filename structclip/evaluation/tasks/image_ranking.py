@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from structclip.evaluation.benchmark import Benchmark, ItemScores, TaskResult, factorize
+from structclip.evaluation.benchmark import Benchmark, ItemScores, TaskResult, factorize, group_indices
 from structclip.evaluation.image_regions import ImageRegion
 from structclip.evaluation.similarity_matrix import TIE_TOLERANCE, SimilarityMatrix
 
@@ -69,20 +69,16 @@ class ImageRankingTask:
 
     def _build_result(self, accuracies: QueryValues) -> TaskResult:
         """`accuracies` has, for each image of a query, the fraction of its pairs that are ordered correctly."""
-        split_queries: dict[str, list[int]] = {}
-        auxiliary_queries: dict[str, list[int]] = {}
-        for index, query in enumerate(self.queries):
-            split_queries.setdefault(query.split, []).append(index)
-            for name in query.auxiliary_metrics:
-                auxiliary_queries.setdefault(name, []).append(index)
+        split_queries = group_indices([query.split] for query in self.queries)
+        auxiliary_queries = group_indices(query.auxiliary_metrics for query in self.queries)
         splits, auxiliary_metrics = (
-            {name: self._pool_queries(indices, accuracies) for name, indices in sorted(groups.items())}
+            {name: self._pool_queries(indices, accuracies) for name, indices in groups.items()}
             for groups in (split_queries, auxiliary_queries)
         )
-        score = self._pool_queries(range(len(self.queries)), accuracies)
+        score = self._pool_queries(np.arange(len(self.queries)), accuracies)
         return TaskResult([score], len(self.queries), splits, auxiliary_metrics)
 
-    def _pool_queries(self, query_indices: Sequence[int], accuracies: QueryValues) -> ItemScores:
+    def _pool_queries(self, query_indices: np.ndarray, accuracies: QueryValues) -> ItemScores:
         """Express the weighted mean AUC as per-image terms, so that the image bootstrap applies to it.
 
         Each side of a query gets half of its weight. An AUC varies with the mean of both sides, not their average, so
