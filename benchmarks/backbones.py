@@ -18,8 +18,9 @@ from structclip.data.feature_cache import FeatureCache
 from structclip.data.leakage import ImageHashes
 from structclip.data.splits import split_dataset
 from structclip.distributed.prepare import write_shards
-from structclip.evaluation import Benchmark, open_benchmark, score_models
+from structclip.evaluation import Benchmark, open_benchmark
 from structclip.evaluation.readers.captioned import build_retrieval_benchmark
+from structclip.evaluation.runner import score_models
 from structclip.inference.embedding import extract_image_features
 from structclip.model.features import TextFeatures
 from structclip.model.similarity import compute_similarity

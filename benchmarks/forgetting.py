@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 import structclip
-from structclip.evaluation import open_benchmark, score_benchmark
+from structclip.evaluation import open_benchmark
 from structclip.evaluation.readers.forgetting import MIN_AGREEMENT
+from structclip.evaluation.runner import score_benchmark
 from structclip.evaluation.similarity_matrix import SimilarityMatrix
 from structclip.inference.embedding import extract_image_features
 from structclip.inference.model import InferenceModel

@@ -15,7 +15,7 @@ class _BenchmarkOption(click.Option):
     """Lists the benchmarks in its help. They are imported only then, so that other commands start quickly."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
-        from structclip.evaluation import BENCHMARKS
+        from structclip.evaluation.registry import BENCHMARKS
 
         self.help = f"One of: {', '.join(BENCHMARKS)}; or your own, as module:Class."
         return super().get_help_record(ctx)

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from structclip import evaluation
 from structclip.backbones.devices import get_default_device
 from structclip.distributed.embedding import ClusterRunner, copy_to_cpu
 from structclip.distributed.resources import count_resource, get_usable_nodes
 from structclip.distributed.session import has_cluster, ray_session
-from structclip.evaluation import Evaluation, ImageRegion
+from structclip.evaluation import Evaluation, ImageRegion, runner
 from structclip.images import ImageFile
 from structclip.inference import embedding
 from structclip.inference.model import InferenceModel
@@ -30,9 +29,9 @@ def extract_image_features(model: InferenceModel, regions: Sequence[ImageRegion]
 
 
 def score_models(models: Mapping[str, InferenceModel], *arguments: Any) -> Evaluation:
-    """Run `evaluation.score_models` on a GPU of the cluster, on all cores of its largest node, or in this process."""
+    """Run `runner.score_models` on a GPU of the cluster, on all cores of its largest node, or in this process."""
     if not has_cluster():
-        return evaluation.score_models(models, *arguments)
+        return runner.score_models(models, *arguments)
     import ray
 
     from structclip.distributed.errors import unwrap_ray_errors
@@ -56,4 +55,4 @@ def _score_on_worker(
         torch.set_num_threads(thread_count)
         for model in models.values():
             model.network.to(get_default_device())
-        return evaluation.score_models(models, *arguments)
+        return runner.score_models(models, *arguments)

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from structclip.images import ImageFile, ImageSource, InvalidImageError, decode_image, load_image, normalize_to_srgb
+from structclip.images import ImageFile, ImageSource, InvalidImageError, decode_image, load_image
+from structclip.images.decoding import normalize_to_srgb
 from structclip.storage import StoragePath
 
 ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray | Tensor | ImageSource

@@ -12,6 +12,7 @@ from structclip.config.loading import flatten_sections, get_hyperparameters
 from structclip.data.subset import DatasetSubset
 from structclip.distributed.evaluation import extract_image_features, score_models
 from structclip.evaluation import Evaluation, Verdict
+from structclip.evaluation.held_out import build_held_out_benchmarks
 from structclip.evaluation.readers.forgetting import MAX_IMAGE_COUNT
 from structclip.inference.loading import load_model
 from structclip.pipeline.cached_features import CachedImageExtractor
@@ -43,7 +44,7 @@ def evaluate(
     logger.info("Evaluating.")
     settings, splits, state, directory = result.settings, result.splits, result.state, result.directory
     other_images = np.concatenate([splits.validation.images, splits.train.images])[:MAX_IMAGE_COUNT]
-    held_out = benchmarks.build_held_out_benchmarks(
+    held_out = build_held_out_benchmarks(
         splits.test.list_records(), DatasetSubset(splits.train.shards, other_images).list_images()
     )
     evaluation = benchmarks.evaluate(

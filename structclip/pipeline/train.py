@@ -22,7 +22,7 @@ from structclip.data.splits import Splits, split_dataset
 from structclip.distributed.embedding import ClusterRunner
 from structclip.distributed.session import has_cluster
 from structclip.errors import TRAINING_MEMORY_ADVICE, StructclipError, explain_out_of_memory
-from structclip.evaluation import check_language_model
+from structclip.evaluation.language_model import check_language_model
 from structclip.inference.embedding import cache_shard_features
 from structclip.inference.loading import build_model
 from structclip.pipeline.benchmark_suite import BenchmarkSuite

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from structclip.errors import replace_control_characters
-from structclip.evaluation import BenchmarkResult, Estimate, Evaluation, Scores
+from structclip.evaluation import Evaluation
 from structclip.evaluation.registry import get_benchmark_title
+from structclip.evaluation.results import BenchmarkResult, Estimate, Scores
 
 _STATISTIC_LABELS = {"rejected": "rejected records", "excluded_images": "left out: also in a test set"}
 _SPLIT_TITLES = {"left_right": "left/right", "above_below": "above/below"}

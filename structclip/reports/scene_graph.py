@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import dataclass
 from statistics import mean
 
-from structclip.evaluation import CaseText
+from structclip.evaluation.results import CaseText
 
 WIDTH, ROW_HEIGHT, NODE_HEIGHT = 340, 36, 24
 CHARACTER_WIDTH, MAX_LINE_LENGTH = 6.2, 14

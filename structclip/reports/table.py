@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from structclip.errors import replace_control_characters
-from structclip.evaluation import BenchmarkResult, Estimate, Evaluation
+from structclip.evaluation import Evaluation
+from structclip.evaluation.results import BenchmarkResult, Estimate
 from structclip.evaluation.verdict import classify_change
 from structclip.reports import formatting
 

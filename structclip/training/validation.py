@@ -17,13 +17,10 @@ from structclip.data.collation import TextExample, collate
 from structclip.data.loader import BatchLoader
 from structclip.data.sampler import BatchIndices
 from structclip.data.subset import DatasetSubset
-from structclip.evaluation import (
-    Benchmark,
-    build_binding_benchmark,
-    build_search_benchmark,
-    has_enough_items,
-    score_benchmark,
-)
+from structclip.evaluation import Benchmark
+from structclip.evaluation.readers.binding import build_binding_benchmark
+from structclip.evaluation.readers.search import build_search_benchmark
+from structclip.evaluation.runner import has_enough_items, score_benchmark
 from structclip.inference.model import InferenceModel
 from structclip.model.features import ImageFeatures
 from structclip.training.logits import (

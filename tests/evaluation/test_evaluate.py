@@ -12,13 +12,9 @@ from click.testing import CliRunner
 import structclip
 from structclip.cli.evaluate import evaluate_command
 from structclip.errors import StructclipError
-from structclip.evaluation import (
-    BENCHMARKS,
-    compute_mean_log_probs,
-    evaluate,
-    open_benchmark,
-    runner,
-)
+from structclip.evaluation import evaluate, open_benchmark, runner
+from structclip.evaluation.language_model import compute_mean_log_probs
+from structclip.evaluation.registry import BENCHMARKS
 from structclip.inference.embedding import extract_image_features
 from structclip.model.features import ImageFeatures
 

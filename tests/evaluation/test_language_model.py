@@ -3,8 +3,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from structclip.errors import StructclipError
-from structclip.evaluation import compute_mean_log_probs, language_model
-from structclip.evaluation.language_model import score_texts
+from structclip.evaluation import language_model
+from structclip.evaluation.language_model import compute_mean_log_probs, score_texts
 
 WORDS = ["red", "blue", "dress", "book", "café", "<s>"]
 TEXTS = ["a", "a red", "a red", "zebra " * 100, *(f"a {x} {y} and a {z}" for x in WORDS for y in WORDS for z in WORDS)]

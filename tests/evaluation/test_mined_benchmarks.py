@@ -9,16 +9,12 @@ import pytest
 from PIL import Image
 
 from structclip.errors import StructclipError
-from structclip.evaluation import (
-    build_binding_benchmark,
-    build_held_out_benchmarks,
-    build_search_benchmark,
-    evaluate,
-    has_enough_items,
-    open_benchmark,
-    score_benchmark,
-)
+from structclip.evaluation import evaluate, open_benchmark
+from structclip.evaluation.held_out import build_held_out_benchmarks
+from structclip.evaluation.readers.binding import build_binding_benchmark
 from structclip.evaluation.readers.prompts import add_article
+from structclip.evaluation.readers.search import build_search_benchmark
+from structclip.evaluation.runner import has_enough_items, score_benchmark
 from structclip.inference.embedding import extract_image_features
 from structclip.reports import RunDetails, render_report
 from structclip.sources import Caption, CaptionedImage

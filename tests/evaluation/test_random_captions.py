@@ -7,7 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from structclip.evaluation import build_held_out_benchmarks, build_verdict, intervals, score_models
+from structclip.evaluation import build_verdict, intervals
+from structclip.evaluation.held_out import build_held_out_benchmarks
+from structclip.evaluation.runner import score_models
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.similarity import compute_similarity
 from structclip.sources import open_source

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from structclip.errors import StructclipError
-from structclip.evaluation import open_benchmark, resolve_benchmark_name
+from structclip.evaluation import open_benchmark
 from structclip.evaluation.readers.aro import load_unscored_relations
+from structclip.evaluation.registry import resolve_benchmark_name
 
 RIGHT, WRONG, TIE = ("red then blue", "blue then red"), ("blue then red", "red then blue"), ("a red cat", "a red dog")
 
@@ -19,7 +20,7 @@ def write_json(path, value):
 
 
 def build_aro_rows(pair, count, **fields):
-    """The box holds the red stripe of an image that is mostly blue, so a score without the crop is reversed."""
+    """The box contains the red stripe of an image that is mostly blue, so a score without the crop is reversed."""
     box = {"bbox_x": 8, "bbox_y": 0, "bbox_w": 8, "bbox_h": 8}
     return [{"image_path": "1.jpg", **box, "true_caption": pair[0], "false_caption": pair[1], **fields}] * count
 

@@ -5,7 +5,8 @@ import pytest
 
 from structclip.config.settings import Settings
 from structclip.errors import StructclipError
-from structclip.evaluation import BenchmarkResult, Estimate, Evaluation, Scores, build_verdict
+from structclip.evaluation import Evaluation, build_verdict
+from structclip.evaluation.results import BenchmarkResult, Estimate, Scores
 
 # Each is (change, half width of its interval, test image count).
 GAIN, LOSS, FLAT, WIDE, SMALL = (5, 2, 500), (-5, 2, 500), (0.5, 2, 500), (1, 9, 60), (40, 20, 12)

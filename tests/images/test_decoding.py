@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 from pyarrow import fs
 
-from structclip.images import ImageFile, InvalidImageError, decode_image, list_images, normalize_to_srgb
+from structclip.images import ImageFile, InvalidImageError, decode_image, list_images
+from structclip.images.decoding import normalize_to_srgb
 from structclip.storage import StoragePath
 
 pillow_heif.register_heif_opener()
@@ -25,8 +26,8 @@ pillow_heif.register_heif_opener()
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
-def make_solid_image(mode, colour):
-    return Image.new(mode, (8, 8), colour)
+def make_solid_image(mode, color):
+    return Image.new(mode, (8, 8), color)
 
 
 def build_png_header(width, height):
@@ -81,14 +82,14 @@ def test_exif_rotation_is_applied_once(orientation, file_format, make_image, enc
         (Image.new("RGB", (1, 1), (9, 8, 7)), "BMP", {}, (9, 8, 7)),
     ],
 )
-def test_colours_are_those_that_a_viewer_shows(image, file_format, options, expected, encode_image):
+def test_colors_are_those_that_a_viewer_shows(image, file_format, options, expected, encode_image):
     normalized = decode_image(encode_image(image, file_format, **options))
     assert (normalized.mode, normalized.size) == ("RGB", image.size)
     assert normalized.getpixel((0, 0)) == pytest.approx(expected, abs=2)
     assert normalize_to_srgb(normalized) == normalized
 
 
-def test_a_colour_profile_is_applied_once(encode_image):
+def test_a_color_profile_is_applied_once(encode_image):
     red_for_blue = SRGB.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
     profile = red_for_blue.replace("sRGB".encode("utf-16-be"), "Swap".encode("utf-16-be"))
     normalized = normalize_to_srgb(

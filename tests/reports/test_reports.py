@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 from PIL import Image
 from rich.console import Console
 
-from structclip.evaluation import BenchmarkResult, Case, CasePair, CaseText, Estimate, Evaluation, Scores, build_verdict
+from structclip.evaluation import Evaluation, build_verdict
+from structclip.evaluation.results import BenchmarkResult, Case, CasePair, CaseText, Estimate, Scores
 from structclip.reports import RunDetails, build_score_table, format_ablation_table, plot_ablation, render_report
 from structclip.reports.curves import MAX_POINT_COUNT, build_curve
 from structclip.reports.scene_graph import build_graph_layout

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from structclip.errors import StructclipError
-from structclip.images import ImageFile, UnresolvedImage
+from structclip.images import ImageFile
+from structclip.images.lookup import UnresolvedImage
 from structclip.sources import open_catalog, text
 
 

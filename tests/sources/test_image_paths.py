@@ -5,7 +5,7 @@ import pytest
 from pyarrow import fs
 
 from structclip.errors import StructclipError
-from structclip.images import ImagePathResolver
+from structclip.images.lookup import ImagePathResolver
 from structclip.sources import open_source
 from structclip.storage import StoragePath
 

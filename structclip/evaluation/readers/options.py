@@ -11,7 +11,8 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from structclip.errors import StructclipError
 from structclip.evaluation.benchmark import Benchmark
-from structclip.images import ImageFile, ImagePathResolver, normalize_path
+from structclip.images import ImageFile
+from structclip.images.lookup import ImagePathResolver, normalize_path
 from structclip.sources import MAX_CAPTION_CHARACTERS, Columns
 from structclip.sources.text import read_text, split_lines
 from structclip.storage import StoragePath
