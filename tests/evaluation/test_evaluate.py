@@ -151,10 +151,12 @@ def test_the_command_uses_the_default_language_model(data, tiny_clip, monkeypatc
 @pytest.mark.parametrize("scoring", ["global", "grounded"])
 def test_the_scoring_option_decides_which_caption_wins(data, tiny_clip, scoring):
     """The table's captions are those that `scoring` prefers, among pairs that the other scoring orders otherwise."""
-    texts = [f"a {color} {noun}" for color in ("red", "blue", "green") for noun in ("hat", "book", "dress and a cup")]
+    nouns = ("hat", "book", "dress and a cup", "hat without a cup", "cat on a bed")
+    texts = [f"a {color} {noun}" for color in ("red", "blue", "green") for noun in nouns]
+    indices = range(len(texts))
     models = (structclip.load(tiny_clip, scoring=name) for name in ("global", "grounded"))
     cosines, grounded = (model.score(data / "val2017/red.jpg", texts).tolist() for model in models)
-    pairs = [(a, b) for a, b in permutations(range(9), 2) if cosines[a] > cosines[b] and grounded[a] < grounded[b]]
+    pairs = [(a, b) for a, b in permutations(indices, 2) if cosines[a] > cosines[b] and grounded[a] < grounded[b]]
     rows = [f"val2017/red.jpg,{texts[a]},{texts[b]}" for a, b in pairs]
     (data / "table.csv").write_text("\n".join(["image,caption,negative", *rows]))
     options = ["--benchmark", "table", "--model", tiny_clip, "--scoring", scoring, "--language-model", "none", "--json"]
