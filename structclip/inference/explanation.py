@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from PIL import Image, ImageOps
 
 from structclip.backbones.devices import to_device
 from structclip.inputs.fact_packing import TERMS, pack_facts
+from structclip.inputs.facts import Fact, Facts
 from structclip.model.conjunction import CONSTANTS, compute_contributions, compute_logits, select_alternatives
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import GroundingScorer
@@ -112,9 +114,20 @@ def match_images(scorer: GroundingScorer | None, images: ImageFeatures, text: Te
         terms = map(Term, roles, map(str, facts), fact_values, fact_probabilities)
         entities = [
             LocatedEntity(str(fact.head), fact.negated, attention[packed.entities.index(fact.head), column], shown)
-            for fact, probability in zip(facts, fact_probabilities, strict=True)
-            if fact.kind == "presence"
-            for shown in [1 - probability if fact.negated else probability]
+            for fact, shown in _iter_shown_probabilities(facts, fact_probabilities)
         ]
         matches.append(Match(cosines[column], list(itertools.compress(terms, selected)), entities))
     return matches
+
+
+def _iter_shown_probabilities(facts: Facts, probabilities: Sequence[float]) -> Iterator[tuple[Fact, float]]:
+    """Yield each presence fact, with the probability that the image shows its noun with the attributes in its name."""
+    for fact, probability in zip(facts, probabilities, strict=True):
+        if fact.kind == "presence":
+            bindings = (
+                binding_probability
+                for other, binding_probability in zip(facts, probabilities, strict=True)
+                if (other.head, other.alternative) == (fact.head, fact.alternative)
+                and other.name in fact.head.attributes
+            )
+            yield fact, 1 - probability if fact.negated else min([probability, *bindings])

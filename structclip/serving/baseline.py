@@ -33,6 +33,8 @@ def load_baseline(model: InferenceModel, address: str, requested: str | None) ->
         try:
             baseline = load_model(source, scoring="global")
             baseline.name = redact_uri(name)
+            if baseline.image_fingerprint == model.image_fingerprint:  # a locked tower, which takes memory only once
+                baseline.backbone.module.visual = model.backbone.module.visual
             return baseline
         except StructclipError as error:
             logger.warning("The page can't show the starting weights' results (%s): see --baseline.", error)

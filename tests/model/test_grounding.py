@@ -131,6 +131,12 @@ def test_a_match_says_what_was_found(model, get_facts, build_image):
     assert matches[1].entities[1].to_json()["x"] == pytest.approx(7 / 8, abs=0.01)
 
 
+def test_an_entity_of_another_color_is_not_found(model, get_facts, build_image):
+    images = ImageFeatures.concatenate([build_image({4: "red cup"}), build_image({4: "blue cup", 7: "red vase"})])
+    matches = match_images(model.network.grounding, images, TextFeatures(torch.zeros(1, 32), get_facts(["a red cup"])))
+    assert [match.entities[0].is_found for match in matches] == [True, False]
+
+
 def test_a_score_depends_on_neither_the_other_pairs_nor_the_blocks(
     scorer_with_head, get_facts, random_images, monkeypatch
 ):
