@@ -6,6 +6,7 @@ python -m tools.fit_conjunction --model openai --model runs/default --data data
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -34,6 +35,8 @@ _WEIGHTS: dict[str, dict[str | None, float]] = {
     "flickr": {None: 0.3, "color": 0.7},
     "fashion": {None: 0.3, "color": 0.7},
     "spatial": {None: 0.15},
+    "negation": {None: 0.4},
+    "binding": {None: 0.4},
     "sugarcrepe": {None: 0.3, "swap_att": 0.8},
     "retrieval": {None: 2},
 }
@@ -46,6 +49,8 @@ _CANDIDATES = {
 }
 # Presence has no floor, and a true negation adds nothing.
 _FIXED = {("presence", "floor"), ("negation", "offset")}
+# The most that a false fact of these terms may cost, so that a missing object costs more.
+_MAX_COSTS = {"negation": 0.22, "side": 0.35}
 _CALIBRATED_FAMILIES = {"object": "presence", "color": "binding", "side": "side", "count": "count"}
 
 
@@ -78,6 +83,8 @@ def open_dev_benchmarks(data: Path) -> dict[str, Any]:
         "flickr": open_benchmark("search", str(data / "flickr8k"), split="val"),
         "fashion": open_benchmark("search", str(data / "fashion/products.csv"), split="val"),
         "spatial": open_benchmark("spatial", *instances),
+        "negation": open_benchmark("negation", *instances),
+        "binding": open_benchmark("binding", str(data / "flickr8k"), split="val"),
         "sugarcrepe": open_benchmark("sugarcrepe", str(data / "sugarcrepe/dev")),
         "retrieval": open_benchmark("retrieval", str(data / "flickr8k"), split="val"),
     }
@@ -86,7 +93,9 @@ def open_dev_benchmarks(data: Path) -> dict[str, Any]:
 @torch.no_grad()
 def build_problem(name: str, task: Any, scorer: GroundingScorer, images: ImageFeatures, texts: TextFeatures) -> Problem:
     columns = None
-    if hasattr(task, "queries"):
+    if name in ("negation", "binding"):
+        measure = functools.partial(_measure_ranking, task.queries)
+    elif hasattr(task, "queries"):
         measure = _build_search_measure(task.queries, len(images))
     elif hasattr(task, "caption_pairs"):
         pair_images, pair_texts = torch.from_numpy(task.caption_pairs[::2]).T
@@ -121,6 +130,12 @@ def _build_search_measure(queries: Sequence[Any], image_count: int) -> Callable[
         return {name: value for name, value in metrics.items() if not np.isnan(value)}
 
     return measure
+
+
+def _measure_ranking(queries: Sequence[Any], scores: Tensor) -> dict[str, float]:
+    rows = ((query, scores[query.text_index].numpy()) for query in queries)
+    aucs = [(row[query.positive_indices, None] > row[query.negative_indices]).mean() for query, row in rows]
+    return {"AUC": float(np.average(aucs, weights=[query.weight for query in queries]))}
 
 
 def _measure_retrieval(pair_images: Tensor, scores: Tensor) -> dict[str, float]:
@@ -184,6 +199,8 @@ def fit_terms(problems: Sequence[Problem], pass_count: int, min_gain: float = 0.
         for field, list_candidates in _CANDIDATES.items():
             for value in [] if (term, field) in _FIXED else list_candidates(getattr(best.terms[term], field)):
                 changed = best.terms[term]._replace(**{field: float(f"{value:.2g}")})
+                if term in _MAX_COSTS and -changed.weight * math.log(changed.floor) > _MAX_COSTS[term]:
+                    continue
                 candidate = best._replace(terms={**best.terms, term: changed})
                 if (objective := compute_objectives(candidate, affected)) > best_objective + threshold:
                     best, best_objective = candidate, objective

@@ -44,12 +44,12 @@ CONSTANTS = Constants(
         "counts": (0.35, -1.1),
     },
     {
-        "presence": TermConstants(0.04, -1.2, 0.0, 1.0, 1.25),
-        "binding": TermConstants(0.038, -0.2, 0.05, 1.1, 0.75),
+        "presence": TermConstants(0.04, -2.2, 0.0, 0.64, 1.25),
+        "binding": TermConstants(0.038, -0.2, 0.025, 1.1, 0.75),
         "position": TermConstants(0.14, -1.0, 0.05, 0.32, 1.0),
         "side": TermConstants(0.15, 0.0, 0.1, 0.5, 1.0),
         "count": TermConstants(0.07, 1.0, 0.05, 0.4, 1.25),
-        "negation": TermConstants(0.027, -2.8, 0.02, 0.0, 0.0),
+        "negation": TermConstants(0.06, -3.2, 0.03, 0.0, 0.0),
     },
 )
 TYPICAL_WORDS = Words(["ladder", "violin", "turtle", "bridge"])
