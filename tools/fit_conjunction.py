@@ -24,7 +24,7 @@ from structclip.backbones.devices import to_device
 from structclip.evaluation import open_benchmark
 from structclip.inference.embedding import extract_image_features
 from structclip.inputs.fact_packing import TERMS, Entries, pack_facts
-from structclip.model.conjunction import CONSTANTS, Constants, TermConstants, compute_logits, sum_contributions
+from structclip.model.conjunction import CONSTANTS, Constants, compute_logits, sum_contributions
 from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import GroundingScorer
 from structclip.model.grounding_logits import Evidence
@@ -63,14 +63,13 @@ class Problem(NamedTuple):
     entries: Entries
     logits: Tensor
     measure: Callable[[Tensor], dict[str, float]]
-    sums: dict[int, tuple[TermConstants, Tensor]]  # by term, the latest result
+    sums: dict[int, tuple[Any, Tensor]]  # by term, the latest result
 
     def compute_metrics(self, constants: Constants) -> dict[str, float]:
         for term in self.entries.terms.unique().tolist():
             if term not in self.sums or self.sums[term][0] != constants.terms[TERMS[term]]:
-                entries = Entries(
-                    *(column[self.entries.terms == term] for column in self.entries[:-1]), self.entries[-1]
-                )
+                columns = [column[self.entries.terms == term] for column in self.entries[:-1]]
+                entries = Entries._make([*columns, self.entries.member_groups])
                 total = sum_contributions(entries, self.logits, len(self.cosines), constants)
                 self.sums[term] = constants.terms[TERMS[term]], total
         return self.measure(sum((total for _, total in self.sums.values()), self.cosines))
@@ -92,6 +91,7 @@ def open_dev_benchmarks(data: Path) -> dict[str, Any]:
 
 @torch.no_grad()
 def build_problem(name: str, task: Any, scorer: GroundingScorer, images: ImageFeatures, texts: TextFeatures) -> Problem:
+    measure: Callable[[Tensor], dict[str, float]]
     columns = None
     if name in ("negation", "binding"):
         measure = functools.partial(_measure_ranking, task.queries)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -104,7 +104,9 @@ class InferenceModel:
         The embeddings are those of the tower's usual crop, and the patches cover the whole image.
         """
         _check_batch_size(batch_size)
-        inputs = enumerate(images) if is_image_collection(images) else [(None, images)]
+        inputs: Iterable[tuple[int | None, Any]] = (
+            enumerate(images) if is_image_collection(images) else [(None, images)]
+        )
         views = map_concurrently(lambda item: self._preprocess(item[1], item[0]), inputs, torch.get_num_threads())
         batches = []
         while batch := list(itertools.islice(views, batch_size)):

@@ -112,7 +112,7 @@ class PhraseMatcher:
 
 def _project(offsets: Tensor, directions: Tensor) -> Tensor:
     """Return the component of each (x, y) of `offsets` [rows, images, 2] along its row's left, right, up or down."""
-    return torch.where(directions[:, None] < 2, *offsets.unbind(-1)) * (directions[:, None] % 2 * 2 - 1)
+    return torch.where(directions[:, None] < 2, offsets[..., 0], offsets[..., 1]) * (directions[:, None] % 2 * 2 - 1)
 
 
 def _correct_maps(maps: Tensor, queries: WordQueries, keys: Tensor) -> Tensor:

@@ -128,8 +128,8 @@ class GradCacheTrainStep:
         losses = {}
         if ("texts", "embeddings") in gathered:
             images, texts = ImageFeatures(gathered[_EMBEDDINGS]), TextFeatures(gathered["texts", "embeddings"])
-            ids = map(self.context.all_gather, (batch.image_ids, batch.text_ids))
-            losses = self.loss(BatchFeatures(images, texts, *ids, self._positive_count), self.model)
+            image_ids, text_ids = map(self.context.all_gather, (batch.image_ids, batch.text_ids))
+            losses = self.loss(BatchFeatures(images, texts, image_ids, text_ids, self._positive_count), self.model)
         if self._phrase_loss and batch.labels:
             local = (torch.cat([output[key].detach() for output in outputs]) for key in (_EMBEDDINGS, _PATCHES))
             phrases = self._phrase_loss(ImageFeatures(*local), batch.labels)

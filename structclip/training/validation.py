@@ -98,8 +98,10 @@ class Validator:
         with autocast(precision, network.device):
             texts = self._model.extract_text_features(strings)
             images = [network.encode_images(to_device(m.images, network.device)).to("cpu") for m in batch.micro_batches]
-        ids = map(torch.from_numpy, (batch.image_ids, batch.text_ids))
-        features = BatchFeatures(ImageFeatures.concatenate(images), texts, *ids, 1 + _VALIDATION_TEXTS.positives)
+        image_ids, text_ids = map(torch.from_numpy, (batch.image_ids, batch.text_ids))
+        features = BatchFeatures(
+            ImageFeatures.concatenate(images), texts, image_ids, text_ids, 1 + _VALIDATION_TEXTS.positives
+        )
         self._fixed_features = None if self._settings.trains_encoders else features
         return features
 
