@@ -104,8 +104,8 @@ def build_problem(name: str, task: Any, scorer: GroundingScorer, images: ImageFe
         texts, measure = texts.select(task.text_indices.ravel()), functools.partial(_measure_selection, task)
         columns = torch.from_numpy(task.image_indices.repeat(2))[:, None]
     facts = pack_facts(texts.facts or [])
-    entries, absences = to_device([facts.entries, facts.phrases.absences], torch.device("cpu"))
-    table = torch.cat([compute_logits(item, absences, CONSTANTS) for item, _ in scorer.iter_evidence(images, facts)], 1)
+    entries, phrases = to_device([facts.entries, facts.phrases], torch.device("cpu"))
+    table = torch.cat([compute_logits(item, phrases, CONSTANTS) for item, _ in scorer.iter_evidence(images, facts)], 1)
     cosines, logits = texts.embeddings @ images.embeddings.T, table[entries.logit_indices]
     if columns is not None:
         cosines, logits = cosines.gather(1, columns), logits.gather(1, columns[entries.text_indices])

@@ -10,9 +10,18 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from structclip.graphs.english import CLAUSE_BOUNDARIES, COPULAS, PREPOSITIONS, RELATIVE_PRONOUNS, parse_word_set
+from structclip.graphs.english import (
+    CLAUSE_BOUNDARIES,
+    COPULAS,
+    PREPOSITIONS,
+    QUANTITY_NOUNS,
+    RELATIVE_PRONOUNS,
+    parse_word_set,
+)
 from structclip.graphs.graph import Count, SceneGraph, Side
 
+# "A pile of hay" is just hay. FACTUAL's training graphs give only groups, pieces and slices as attributes.
+_MEASURE_NOUNS = QUANTITY_NOUNS - {"group", "groups", "piece", "pieces", "slice", "slices"}
 _IMAGE = r"(?:photo(?:graph)?|picture|image|pic|snapshot)"
 _REQUEST = re.compile(
     r"(?:please )?(?:(?:can|could|would) you (?:please )?)?"
@@ -112,6 +121,11 @@ def apply_qualifiers(graph: SceneGraph, qualifiers: Sequence[Qualifier]) -> None
     """Set the sides, the counts and the alternatives of the one-sentence `graph`, in place."""
     if qualifiers and qualifiers[0] == Qualifier(0, len(graph.words)):  # "a photo"
         graph.entities, graph.attributes, graph.relations = [], [], []
+    graph.attributes = [
+        attribute
+        for attribute in graph.attributes
+        if attribute.name not in _MEASURE_NOUNS or "of" not in graph.words[attribute.stop : attribute.stop + 1]
+    ]
     graph.entities = entities = list(graph.entities)
     for qualifier in qualifiers:
         following = sum(entity.start < qualifier.stop for entity in entities)

@@ -100,9 +100,9 @@ def match_images(scorer: GroundingScorer | None, images: ImageFeatures, text: Te
     if not (scorer and cosines and text.facts and (facts := scorer.select_facts(text.facts[0]))):
         return [Match(cosine, [], []) for cosine in cosines]
     packed = pack_facts([facts], locate_all=True)
-    entries, absences = to_device([packed.entries, packed.phrases.absences], scorer.coordinates.device)
+    entries, phrases = to_device([packed.entries, packed.phrases], scorer.coordinates.device)
     blocks = list(scorer.iter_evidence(images, packed))
-    logits = torch.cat([compute_logits(evidence, absences, CONSTANTS) for evidence, _ in blocks], 1)
+    logits = torch.cat([compute_logits(evidence, phrases, CONSTANTS) for evidence, _ in blocks], 1)
     attention = torch.cat([attention for _, attention in blocks], 1).unflatten(-1, scorer.grid_size).cpu().numpy()
     values = compute_contributions(entries, logits, CONSTANTS)
     is_used = select_alternatives(entries, values)

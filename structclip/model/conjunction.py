@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from structclip.backbones.devices import to_device
-from structclip.inputs.fact_packing import TERMS, Entries, Words
+from structclip.inputs.fact_packing import TERMS, Entries, Phrases, Words
 from structclip.model.grounding_logits import Evidence
 
 
@@ -33,6 +33,7 @@ class Constants(NamedTuple):
 
     calibration: Mapping[str, tuple[float, float]]
     terms: Mapping[str, TermConstants]
+    presence_margin: float = 4.0  # an entity counts as missing below minus this logit
 
 
 CONSTANTS = Constants(
@@ -66,11 +67,20 @@ def compute_noun_priors(nouns: Tensor, typical_nouns: Tensor) -> Tensor:
     return (_PRIOR_SCALE * (ratios**4 - 1)).clamp(max=_MAX_PRIOR)
 
 
-def compute_logits(evidence: Evidence, absences: Tensor, constants: Constants) -> Tensor:
-    """Return the calibrated table [rows, images] that `Entries.logit_indices` refers to."""
+def compute_logits(evidence: Evidence, phrases: Phrases, constants: Constants) -> Tensor:
+    """Return the calibrated table [rows, images] that `Entries.logit_indices` refers to.
+
+    A fact about an entity is improbable where the entity is missing, whatever its patches happen to suggest.
+    """
     pairs = zip(evidence, (constants.calibration[name] for name in Evidence._fields), strict=True)
-    table = torch.cat([slope * values + intercept for values, (slope, intercept) in pairs])
-    return torch.cat([table, torch.minimum(*(table.index_select(0, rows) for rows in absences.unbind(1)))])
+    nouns, bindings, positions, sides, counts = (slope * values + intercept for values, (slope, intercept) in pairs)
+    by_noun = F.logsigmoid(nouns + constants.presence_margin)
+    by_entity = by_noun[phrases.entities[:, 0]]
+    bindings = bindings + by_noun[phrases.bindings[:, 0]]
+    positions = positions + by_entity[phrases.positions[:, 0]] + by_entity[phrases.positions[:, 2]]
+    sides, counts = sides + by_entity[phrases.sides[:, 0]], counts + by_entity[phrases.counts[:, 0]]
+    table = torch.cat([nouns, bindings, positions, sides, counts])
+    return torch.cat([table, table[phrases.absences].amin(1)])
 
 
 def compute_contributions(entries: Entries, logits: Tensor, constants: Constants) -> Tensor:

@@ -90,8 +90,8 @@ class GroundingScorer(nn.Module):
         facts = pack_facts([self.select_facts(facts) for facts in texts])
         if not facts.words.nouns:
             return self.coordinates.new_zeros(len(texts), len(images))
-        entries, absences = to_device([facts.entries, facts.phrases.absences], self.coordinates.device)
-        tables = (compute_logits(evidence, absences, CONSTANTS) for evidence, _ in self.iter_evidence(images, facts))
+        entries, phrases = to_device([facts.entries, facts.phrases], self.coordinates.device)
+        tables = (compute_logits(evidence, phrases, CONSTANTS) for evidence, _ in self.iter_evidence(images, facts))
         return torch.cat([sum_contributions(entries, logits, len(texts), CONSTANTS) for logits in tables], dim=1)
 
 

@@ -35,7 +35,7 @@ def test_a_siglip_patch_is_the_pooled_embedding_of_that_patch_alone(tiny_siglip)
 
 
 def test_siglip_is_scored_with_grounding(tiny_siglip):
-    image, captions = Image.fromarray(PIXELS[0].numpy()), ["a cup above a vase", "a cup"]
+    image, captions = Image.fromarray(PIXELS[0].numpy()), ["a cup above a vase", ""]
     grounded, cosines = (
         structclip.load(tiny_siglip, scoring=name).score(image, captions) for name in ("grounded", "global")
     )

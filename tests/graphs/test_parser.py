@@ -24,7 +24,7 @@ GRAPHS = {
     "Green, yellow, and pink teddy bears sitting on top of a table": "teddy bears/is/green, teddy bears/is/yellow, "
     "teddy bears/is/pink, teddy bears/sit on top of/table",
     "a dog that is chasing a ball": "dog/chase/ball",
-    "Black and white cows sit in yellow hay": "cows/is/black, cows/is/white, cows/sit in/hay, hay/is/yellow",
+    "Black and white cows sit in a pile of yellow hay": "cows/is/black, cows/is/white, cows/sit in/hay, hay/is/yellow",
     "An astronaut is riding a horse": "astronaut/ride/horse",
     "A horse is riding an astronaut": "horse/ride/astronaut",
     "The grass is eating the horse": "grass/eat/horse",

@@ -156,16 +156,16 @@ def test_score_prints_cosines_in_the_captions_order(trained, tmp_path, capsys):
 def test_search_ranks_skips_broken_files_and_notices_a_changed_one(trained, tmp_path, capsys):
     model = structclip.load(trained)
     (tmp_path / "broken.jpg").write_bytes(b"not an image")
-    for colours in (["red", "green", "blue"], ["black", "green", "white"]):
+    for colors in (["red", "green", "blue"], ["black", "green", "white"]):
         files = [tmp_path / f"{number}.png" for number in range(3)]
-        for file, colour in zip(files, colours, strict=True):
-            if colour != "green" or not file.exists():
-                Image.new("RGB", (40, 40), colour).save(file)
+        for file, color in zip(files, colors, strict=True):
+            if color != "green" or not file.exists():
+                Image.new("RGB", (40, 40), color).save(file)
         main(["search", "--model", str(trained), str(tmp_path), "a red circle", "--top", "2", "--json"])
         output = capsys.readouterr()
         scores, best = model.score(files, "a red circle")[:, 0].topk(2)
-        assert json.loads(output.out)["results"] == [
-            {"image": str(files[row]), "score": pytest.approx(score, abs=1e-5)}
+        assert [(result["image"], result["score"]) for result in json.loads(output.out)["results"]] == [
+            (str(files[row]), pytest.approx(score, abs=1e-5))
             for row, score in zip(best.tolist(), scores.tolist(), strict=True)
         ]
         assert "Skipped broken.jpg" in output.err
