@@ -24,9 +24,16 @@ def wait_until(condition, timeout=400):
     return result
 
 
+_issued_ports = set()
+
+
 def find_free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """The kernel can offer a port again before its first user has bound it."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            if (port := listener.getsockname()[1]) not in _issued_ports:
+                _issued_ports.add(port)
+                return port
 
 
 class Process:
