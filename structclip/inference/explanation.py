@@ -104,7 +104,7 @@ def match_images(scorer: GroundingScorer | None, images: ImageFeatures, text: Te
     blocks = list(scorer.iter_evidence(images, packed))
     logits = torch.cat([compute_logits(evidence, phrases, CONSTANTS) for evidence, _ in blocks], 1)
     attention = torch.cat([attention for _, attention in blocks], 1).unflatten(-1, scorer.grid_size).cpu().numpy()
-    values = compute_contributions(entries, logits, CONSTANTS)
+    values = scorer.term_scale * compute_contributions(entries, logits, CONSTANTS)
     is_used = select_alternatives(entries, values)
     probabilities = (logits[entries.logit_indices] * entries.signs[:, None]).sigmoid()
     rows = zip(values.T.tolist(), probabilities.T.tolist(), is_used.T.tolist(), strict=True)

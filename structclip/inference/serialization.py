@@ -145,8 +145,10 @@ def _read_scorer(directory: Path, description: dict[str, Any], backbone: Backbon
     scorer = build_scorer(backbone, _build_grounding_settings(grounding), grounding["has_word_tower"])
     if scorer:
         weights = migrate_tensors(load_file(directory / _SCORER_FILE), description["format_version"], "grounding.")
-        if description["format_version"] == 2 and scorer.head:  # it was trained to give log-likelihood ratios
-            weights["head.output_scale"] = torch.tensor(1 / EVIDENCE_SCALE)
+        if description["format_version"] == 2:
+            weights["term_scale"] = torch.tensor(1.0)
+            if scorer.head:  # it was trained to give log-likelihood ratios
+                weights["head.output_scale"] = torch.tensor(1 / EVIDENCE_SCALE)
         scorer.load_state_dict(weights)
         if grounding["has_word_tower"]:
             word_tower = scorer.word_encoder.backbone.module

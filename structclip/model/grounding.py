@@ -39,6 +39,7 @@ class GroundingScorer(nn.Module):
     """Its only parameters are those of the optional head. `word_encoder` is not a submodule, and is never trained."""
 
     coordinates: Tensor
+    term_scale: Tensor  # multiplies all terms; a run selects it on its validation split
 
     def __init__(
         self, settings: GroundingSettings, word_encoder: WordEncoder, embedding_dim: int, grid_size: tuple[int, int]
@@ -48,6 +49,7 @@ class GroundingScorer(nn.Module):
         self.word_encoder = word_encoder
         self.grid_size = grid_size
         self.head = GroundingHead(embedding_dim, math.prod(grid_size)) if settings.head else None
+        self.register_buffer("term_scale", torch.tensor(1.0))
         self.register_buffer("coordinates", build_patch_coordinates(grid_size), persistent=False)
 
     def get_parameter_group(self) -> ParameterGroup:
@@ -92,7 +94,8 @@ class GroundingScorer(nn.Module):
             return self.coordinates.new_zeros(len(texts), len(images))
         entries, phrases = to_device([facts.entries, facts.phrases], self.coordinates.device)
         tables = (compute_logits(evidence, phrases, CONSTANTS) for evidence, _ in self.iter_evidence(images, facts))
-        return torch.cat([sum_contributions(entries, logits, len(texts), CONSTANTS) for logits in tables], dim=1)
+        sums = [sum_contributions(entries, logits, len(texts), CONSTANTS) for logits in tables]
+        return self.term_scale * torch.cat(sums, dim=1)
 
 
 def build_scorer(

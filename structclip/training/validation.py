@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 from statistics import fmean
 
 import numpy as np
@@ -23,6 +24,7 @@ from structclip.evaluation.readers.search import build_search_benchmark
 from structclip.evaluation.runner import has_enough_items, score_benchmark
 from structclip.inference.model import InferenceModel
 from structclip.model.features import ImageFeatures
+from structclip.model.grounding import GroundingScorer
 from structclip.training.logits import (
     MASKED_LOGIT,
     BatchFeatures,
@@ -49,6 +51,9 @@ _VALIDATION_TEXTS = BatchSettings(
         "own": 4.0,
     },
 )
+_TERM_SCALES = (1.0, 0.5, 0.25)
+# In points. Captions rarely test negation or sides, which need the terms, so a lower scale must win clearly.
+_FULL_SCALE_BONUS = 0.5
 
 
 class Validator:
@@ -71,18 +76,40 @@ class Validator:
                     image_rows = np.array([row_by_image[region.source] for region in benchmark.images])  # type: ignore[index]
                     self._benchmarks[benchmark.name] = benchmark, image_rows
 
-    @torch.no_grad()
     def __call__(self) -> dict[str, float]:
         """Return metrics in percent. `score` is the mean of structure, retrieval, and each measured benchmark."""
+        with self._inference_context():
+            return self._compute_metrics(self._fixed_features or self._extract_features())
+
+    def select_term_scale(self, scorer: GroundingScorer) -> None:
+        """Lower the weight of the grounded terms if the trained cosine is the better judge of this data.
+
+        Generated negatives don't count here, because the trained cosine can reject them by their wording.
+        """
+        scores = {}
+        with self._inference_context():
+            features = self._fixed_features or self._extract_features()
+            for scale in _TERM_SCALES:
+                scorer.term_scale.fill_(scale)
+                metrics = self._compute_metrics(features)
+                retrieval = (metrics["image_to_text"] + metrics["text_to_image"]) / 2
+                scores[scale] = fmean([retrieval, *map(metrics.__getitem__, self._benchmarks)])
+        scores[1.0] += _FULL_SCALE_BONUS
+        scorer.term_scale.fill_(max(_TERM_SCALES, key=scores.__getitem__))
+
+    @contextlib.contextmanager
+    def _inference_context(self) -> Iterator[None]:
         # Compiling the shapes of validation would take longer than running them.
         is_compiled = self._model.backbone.run_blocks.compiled
-        with torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext():
-            features = self._fixed_features or self._extract_features()
-            similarities = self._model.compute_similarity(features.images, features.texts)
-            scores = {
-                name: score_benchmark(benchmark, self._model, features.images.select(rows))
-                for name, (benchmark, rows) in self._benchmarks.items()
-            }
+        with torch.no_grad(), torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext():
+            yield
+
+    def _compute_metrics(self, features: BatchFeatures) -> dict[str, float]:
+        similarities = self._model.compute_similarity(features.images, features.texts)
+        scores = {
+            name: score_benchmark(benchmark, self._model, features.images.select(rows))
+            for name, (benchmark, rows) in self._benchmarks.items()
+        }
         metrics = {name: value.item() for name, value in compute_accuracies(features, similarities).items()}
         retrieval = (metrics["image_to_text"] + metrics["text_to_image"]) / 2
         return {**metrics, **scores, "score": fmean([metrics["beats_negatives"], retrieval, *scores.values()])}

@@ -72,6 +72,20 @@ def test_settings_that_train_nothing_are_refused(change):
         load_settings("grounding", [change])
 
 
+@pytest.mark.parametrize(("scores", "expected"), [((50, 50.4, 40), 1), ((50, 52, 51), 0.5), ((50, 52, 53), 0.25)])
+def test_validation_lowers_the_terms_only_for_a_clear_gain(trained, splits, tiny_settings, scores, expected):
+    model, image = structclip.load(trained), splits.test.list_images()[0]
+    validator = Validator(model, BatchLoader(splits.validation, None, 0, None, 8), splits.validation, tiny_settings())
+    remaining = iter(scores)
+    validator._compute_metrics = lambda _: dict.fromkeys(("image_to_text", "text_to_image"), next(remaining))
+    model.network.grounding.term_scale.fill_(1)
+    (full,) = model.explain(image, CAPTIONS[0])
+    validator.select_term_scale(model.network.grounding)
+    assert model.score(image, CAPTIONS[0]).item() == pytest.approx(
+        full.cosine + expected * (full.score - full.cosine), abs=1e-6
+    )
+
+
 def test_validation_and_the_saved_model_give_one_score(trained, splits, tiny_settings, monkeypatch):
     model, subset, scores = structclip.load(trained), splits.validation, []
     texts = ["a man without a hat", "a man"]

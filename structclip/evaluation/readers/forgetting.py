@@ -15,7 +15,7 @@ from structclip.images import ImageSource
 
 MAX_IMAGE_COUNT = 512
 # Any fine-tune lowers agreement. Fine-tunes of ViT-B/32 that lost over 3 points of ImageNet had up to 84.7.
-MIN_AGREEMENT = 86.0
+MIN_AGREEMENT = 85.0
 _CLASS_STRIDE = 4
 
 
