@@ -68,7 +68,7 @@ def run_training_job(
     state = trainer.train(functools.partial(iter_batches, sampler, loader))
     if context.is_rank_zero:
         if model.network.grounding and state.best_step and settings.trains_encoders:
-            validator.select_term_scale(model.network.grounding)
+            state.best_score = validator.select_term_scale(model.network.grounding)
         if settings.lora.enabled:
             from structclip.backbones.lora import merge_adapters
 

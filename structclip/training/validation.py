@@ -81,12 +81,13 @@ class Validator:
         with self._inference_context():
             return self._compute_metrics(self._fixed_features or self._extract_features())
 
-    def select_term_scale(self, scorer: GroundingScorer) -> None:
+    def select_term_scale(self, scorer: GroundingScorer) -> float:
         """Lower the weight of the grounded terms if the trained cosine is the better judge of this data.
 
-        Generated negatives don't count here, because the trained cosine can reject them by their wording.
+        Generated negatives don't count here, because the trained cosine can reject them by their wording. Returns
+        the validation score at the selected scale.
         """
-        scores = {}
+        scores, validation_scores = {}, {}
         with self._inference_context():
             features = self._fixed_features or self._extract_features()
             for scale in _TERM_SCALES:
@@ -94,8 +95,10 @@ class Validator:
                 metrics = self._compute_metrics(features)
                 retrieval = (metrics["image_to_text"] + metrics["text_to_image"]) / 2
                 scores[scale] = fmean([retrieval, *map(metrics.__getitem__, self._benchmarks)])
+                validation_scores[scale] = metrics["score"]
         scores[1.0] += _FULL_SCALE_BONUS
-        scorer.term_scale.fill_(max(_TERM_SCALES, key=scores.__getitem__))
+        scorer.term_scale.fill_(best_scale := max(_TERM_SCALES, key=scores.__getitem__))
+        return validation_scores[best_scale]
 
     @contextlib.contextmanager
     def _inference_context(self) -> Iterator[None]:

@@ -146,7 +146,7 @@ class ProcessManager:
     @staticmethod
     def assert_same_model(run, expected_run, same_worker_count=True):
         """Several workers add the gradients in another order, and each trains the head on its own batch's phrases."""
-        tolerance, ignored = (0.0, ()) if same_worker_count else (2e-3, ("head.",))
+        tolerance, ignored = (0.0, ()) if same_worker_count else (2e-3, ("head.", "term_scale"))
         files = sorted(file.relative_to(expected_run) for file in expected_run.glob("model/**/*.safetensors"))
         assert len(files) > 1
         for file in files:

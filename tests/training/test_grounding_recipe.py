@@ -77,7 +77,7 @@ def test_validation_lowers_the_terms_only_for_a_clear_gain(trained, splits, tiny
     model, image = structclip.load(trained), splits.test.list_images()[0]
     validator = Validator(model, BatchLoader(splits.validation, None, 0, None, 8), splits.validation, tiny_settings())
     remaining = iter(scores)
-    validator._compute_metrics = lambda _: dict.fromkeys(("image_to_text", "text_to_image"), next(remaining))
+    validator._compute_metrics = lambda _: dict.fromkeys(("image_to_text", "text_to_image", "score"), next(remaining))
     model.network.grounding.term_scale.fill_(1)
     (full,) = model.explain(image, CAPTIONS[0])
     validator.select_term_scale(model.network.grounding)

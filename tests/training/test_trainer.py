@@ -121,6 +121,7 @@ def script_scores(monkeypatch):
             return {"score": next(remaining)}
 
         monkeypatch.setattr(Validator, "__call__", validate)
+        monkeypatch.setattr(Validator, "select_term_scale", lambda *_: max(scores))
         return projections
 
     return script
