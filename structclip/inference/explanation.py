@@ -19,7 +19,9 @@ from structclip.model.features import ImageFeatures, TextFeatures
 from structclip.model.grounding import GroundingScorer
 
 # Chosen on dev data. The probabilities are those of a noun that is drawn at random, which few images show.
-FOUND_PROBABILITY, MATCH_PROBABILITY = 0.3, 0.3
+FOUND_PROBABILITY = 0.3
+# A true color, side or count is often far from certain, so it prevents a match only if it is clearly false.
+_MIN_MODIFIER_PROBABILITY = 0.05
 _EXPLANATION_SIZE = (336, 336)
 
 
@@ -73,7 +75,11 @@ class Match:
 
     @property
     def is_match(self) -> bool:
-        return self.probability is None or self.probability >= MATCH_PROBABILITY
+        return all(
+            term.probability
+            >= (FOUND_PROBABILITY if term.role in ("presence", "negation") else _MIN_MODIFIER_PROBABILITY)
+            for term in self.terms
+        )
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,11 @@ def match_images(scorer: GroundingScorer | None, images: ImageFeatures, text: Te
     attention = torch.cat([attention for _, attention in blocks], 1).unflatten(-1, scorer.grid_size).cpu().numpy()
     values = scorer.term_scale * compute_contributions(entries, logits, CONSTANTS)
     is_used = select_alternatives(entries, values)
+    if scorer.head:
+        # The head learns what captions mention. Where they name things otherwise, as shop titles do, it ranks well but
+        # is never certain, so a phrase is shown if either evidence says so.
+        untrained = scorer.iter_evidence(images, packed, use_head=False)
+        logits = logits.maximum(torch.cat([compute_logits(item, phrases, CONSTANTS) for item, _ in untrained], 1))
     probabilities = (logits[entries.logit_indices] * entries.signs[:, None]).sigmoid()
     rows = zip(values.T.tolist(), probabilities.T.tolist(), is_used.T.tolist(), strict=True)
     roles = [TERMS[term] for term in packed.entries.terms]

@@ -61,12 +61,16 @@ class GroundingScorer(nn.Module):
         switches = vars(self.settings)
         return tuple(fact for fact in facts if switches["negation" if fact.negated else fact.kind])
 
-    def iter_evidence(self, images: ImageFeatures, facts: PackedFacts) -> Iterator[tuple[Evidence, Tensor]]:
+    def iter_evidence(
+        self, images: ImageFeatures, facts: PackedFacts, use_head: bool = True
+    ) -> Iterator[tuple[Evidence, Tensor]]:
         """Yield `compute_evidence` of consecutive blocks of `images`, which may be on the CPU for a scorer on a GPU."""
         device = self.coordinates.device
         words = self.word_encoder.encode(facts.words, device)
         priors = compute_noun_priors(words.nouns, self.word_encoder.encode(TYPICAL_WORDS, device).nouns)
-        matcher = PhraseMatcher(to_device(facts.phrases, device), words, self.coordinates, self.head)
+        matcher = PhraseMatcher(
+            to_device(facts.phrases, device), words, self.coordinates, self.head if use_head else None
+        )
         row_count = max(1, *map(len, words), *map(len, facts.phrases))
         max_elements = _MAX_BLOCK_ELEMENTS.get(device.type, _MAX_BLOCK_ELEMENTS["cpu"])
         block_size = min(_MAX_IMAGE_BLOCK_SIZE, max(1, max_elements // (row_count * len(self.coordinates))))

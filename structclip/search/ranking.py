@@ -107,8 +107,8 @@ def select_page(
 
 
 def _compute_odds(match: Match) -> float:
-    """Return the odds of the most probable entity that is asked for, or 0 unless `match.is_match`."""
-    probability = max((entity.probability for entity in match.entities if not entity.negated), default=1)
+    """Return the odds of the most probable noun that is asked for, or 0 unless `match.is_match`."""
+    probability = max((term.probability for term in match.terms if term.role == "presence"), default=1)
     return match.is_match * probability / max(1 - probability, 1e-9)
 
 

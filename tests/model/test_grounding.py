@@ -131,6 +131,14 @@ def test_a_match_says_what_was_found(model, get_facts, build_image):
     assert matches[1].entities[1].to_json()["x"] == pytest.approx(7 / 8, abs=0.01)
 
 
+def test_an_uncertain_head_lowers_the_score_but_still_finds_what_is_shown(model, get_facts, build_image):
+    scorer = build_scorer(model.backbone, GroundingSettings())
+    scorer.head.output_scale.fill_(0.1)
+    image, text = build_image({4: "red cup"}), TextFeatures(torch.zeros(1, 32), get_facts(["a red cup"]))
+    (trained,), (untrained,) = (match_images(item, image, text) for item in (scorer, model.network.grounding))
+    assert trained.score < untrained.score and trained.is_match and trained.entities[0].is_found
+
+
 def test_an_entity_of_another_color_is_not_found(model, get_facts, build_image):
     images = ImageFeatures.concatenate([build_image({4: "red cup"}), build_image({4: "blue cup", 7: "red vase"})])
     matches = match_images(model.network.grounding, images, TextFeatures(torch.zeros(1, 32), get_facts(["a red cup"])))

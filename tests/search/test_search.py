@@ -5,7 +5,7 @@ import torch
 
 from structclip import SearchIndex
 from structclip.errors import StructclipError
-from structclip.inference.explanation import LocatedEntity, Match, Term
+from structclip.inference.explanation import Match, Term
 from structclip.model.features import ImageFeatures
 from structclip.search.ranking import select_page
 from structclip.search.rows import RowFields, build_rows
@@ -113,7 +113,7 @@ def test_a_bad_argument_is_named(index, arguments, expected):
 )
 def test_a_match_needs_more_certainty_among_more_candidates(probabilities, candidate_count, expected):
     def build_match(values):
-        return Match(0.0, [Term("", "", 0, p) for p in values], [LocatedEntity("", False, None, p) for p in values])
+        return Match(0.0, [Term("presence", "", 0, p) for p in values], [])
 
     matches = [build_match([0.0])] * (candidate_count - 1) + [build_match(probabilities)]
     block = [(RowFields(str(row), "", ""), match) for row, match in enumerate(matches)]
