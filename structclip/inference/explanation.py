@@ -114,9 +114,10 @@ def match_images(scorer: GroundingScorer | None, images: ImageFeatures, text: Te
     is_used = select_alternatives(entries, values)
     if scorer.head:
         # The head learns what captions mention. Where they name things otherwise, as shop titles do, it ranks well but
-        # is never certain, so a phrase is shown if either evidence says so.
-        untrained = scorer.iter_evidence(images, packed, use_head=False)
-        logits = logits.maximum(torch.cat([compute_logits(item, phrases, CONSTANTS) for item, _ in untrained], 1))
+        # is never certain, so a noun is shown if either evidence says so.
+        pairs = zip(blocks, scorer.iter_evidence(images, packed, use_head=False), strict=True)
+        merged = (trained._replace(nouns=trained.nouns.maximum(other.nouns)) for (trained, _), (other, _) in pairs)
+        logits = torch.cat([compute_logits(evidence, phrases, CONSTANTS) for evidence in merged], 1)
     probabilities = (logits[entries.logit_indices] * entries.signs[:, None]).sigmoid()
     rows = zip(values.T.tolist(), probabilities.T.tolist(), is_used.T.tolist(), strict=True)
     roles = [TERMS[term] for term in packed.entries.terms]
